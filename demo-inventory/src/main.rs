@@ -1,0 +1,3 @@
+//! Fenced.
+
+fn main() {}
