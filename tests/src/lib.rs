@@ -1,1 +1,6 @@
-//! Fenced.
+//! What Fenced's tests, chaos runs and benchmarks share.
+
+pub mod runner;
+pub mod servers;
+
+pub use fenced_conformance::{eventually, eventually_within, proxy};

@@ -1,0 +1,87 @@
+//! Databases and administration on the SQL servers.
+
+use std::sync::atomic::{AtomicU32, Ordering};
+
+use anyhow::{Result, bail};
+use sqlx::{AssertSqlSafe, Connection, MySqlConnection, PgConnection, Row, SqliteConnection};
+
+use super::{Kind, Link, Server};
+
+/// Runs `$sql` on a connection of its own, unprepared, and gives `$read` the rows.
+macro_rules! fetch {
+    ($link:expr, $sql:expr, $read:expr) => {
+        match $link.kind {
+            Kind::Sqlite => fetch!(SqliteConnection, $link, $sql, $read),
+            Kind::Postgres => fetch!(PgConnection, $link, $sql, $read),
+            Kind::MySql => fetch!(MySqlConnection, $link, $sql, $read),
+            other => bail!("{other} is not a SQL database"),
+        }
+    };
+    ($connection:ty, $link:expr, $sql:expr, $read:expr) => {{
+        let mut connection = <$connection>::connect(&$link.for_sqlx()).await?;
+        let rows = sqlx::raw_sql(AssertSqlSafe($sql)).fetch_all(&mut connection).await?;
+        connection.close().await?;
+        $read(rows)
+    }};
+}
+
+impl Link {
+    /// Runs SQL statements in this database, as this link's user, on a new connection.
+    /// If cancelled, they may still run.
+    pub async fn execute(&self, sql: &str) -> Result<()> {
+        fetch!(self, sql, drop);
+        Ok(())
+    }
+
+    /// Like [`execute`](Self::execute), and returns the first value, which must be text.
+    pub async fn query_text(&self, sql: &str) -> Result<String> {
+        fetch!(self, sql, first_text)
+    }
+
+    /// The name of the database, or on SQLite the path of the file.
+    pub fn database_name(&self) -> &str {
+        if self.kind == Kind::Sqlite { &self.path } else { self.path.trim_start_matches('/') }
+    }
+}
+
+fn first_text<R: Row>(rows: Vec<R>) -> Result<String>
+where
+    usize: sqlx::ColumnIndex<R>,
+    String: for<'r> sqlx::Decode<'r, R::Database> + sqlx::Type<R::Database>,
+{
+    let Some(row) = rows.first() else { bail!("the query returned no row") };
+    Ok(row.try_get_unchecked(0)?)
+}
+
+impl Server {
+    /// The URL of a place that no other caller gets: a new, empty database on Postgres and MySQL,
+    /// a file yet to be created on SQLite, and a namespace on the rest. Safe to cancel.
+    pub async fn database(&self) -> Result<String> {
+        Ok(self.database_link().await?.to_string())
+    }
+
+    /// [`database`](Self::database) in parts: to reach it through a proxy or as another user, to
+    /// open a sqlx pool on it, or to run SQL in it.
+    pub async fn database_link(&self) -> Result<Link> {
+        static CREATED: AtomicU32 = AtomicU32::new(0);
+        let name = format!("test{}", CREATED.fetch_add(1, Ordering::Relaxed));
+        Ok(match self.kind() {
+            Kind::Sqlite => self.link().path(&self.sandbox.path(&format!("data/{name}.db"))),
+            Kind::Postgres | Kind::MySql => {
+                self.execute(&format!("CREATE DATABASE {name}")).await?;
+                self.link().path(&name)
+            }
+            _ => self.link().param("namespace", &name),
+        })
+    }
+
+    /// Runs SQL statements with every privilege in the database of [`url`](Self::url), for
+    /// instance to create a role. If cancelled, they may still run.
+    pub async fn execute(&self, sql: &str) -> Result<()> {
+        self.link().execute(sql).await
+    }
+
+    pub(super) async fn query_text(&self, sql: &str) -> Result<String> {
+        self.link().query_text(sql).await
+    }
+}
