@@ -1,0 +1,161 @@
+use std::collections::{BTreeMap, VecDeque};
+use std::time::Duration;
+
+use tokio::time::Instant;
+
+use crate::backend::{Op, Record, Reply, Scope, Step, Terms};
+use crate::{Error, ErrorKind, GrantId, Name, Result};
+
+/// The state of one namespace. The head of each queue holds its lock.
+#[derive(Default)]
+pub(super) struct Queues {
+    pub issued: i64,
+    leases: BTreeMap<u128, LeaseState>,
+    queues: BTreeMap<Name, VecDeque<Entry>>,
+}
+
+struct LeaseState {
+    terms: Terms,
+    expires: Instant,
+}
+
+struct Entry {
+    grant: GrantId,
+    lease: u128,
+    number: Option<i64>,
+    since: Instant,
+}
+
+impl Queues {
+    pub fn open(&mut self, terms: Terms) {
+        self.leases.insert(terms.id, LeaseState { expires: Instant::now() + terms.ttl, terms });
+    }
+
+    pub fn renew(&mut self, id: u128) -> Result<()> {
+        let lease = self.lease(id)?;
+        lease.expires = Instant::now() + lease.terms.ttl;
+        Ok(())
+    }
+
+    pub fn close(&mut self, id: u128) {
+        self.end_leases(|lease| lease.terms.id == id);
+    }
+
+    pub fn sweep(&mut self) {
+        let now = Instant::now();
+        self.end_leases(|lease| lease.expires <= now);
+    }
+
+    pub fn entries(&mut self, id: u128) -> Result<Vec<(Name, GrantId)>> {
+        self.lease(id)?;
+        let mine = self.all().filter(|(_, entry)| entry.lease == id);
+        Ok(mine.map(|(name, entry)| (name.clone(), entry.grant)).collect())
+    }
+
+    pub fn inspect(&self, scope: Scope<'_>) -> Vec<Record> {
+        let record = |(name, entry): (&Name, &Entry)| {
+            Some(Record {
+                name: name.clone(),
+                grant: entry.grant,
+                holds: entry.number.is_some(),
+                number: entry.number,
+                holder: self.leases.get(&entry.lease)?.terms.holder.clone(),
+                age: entry.since.elapsed(),
+            })
+        };
+        self.all().filter(|(name, _)| scope.covers(name)).filter_map(record).collect()
+    }
+
+    pub fn apply(&mut self, lease: u128, Op { step, name, grant }: &Op) -> Result<Reply> {
+        self.lease(lease)?;
+        match step {
+            Step::Try if self.queues.contains_key(name) => {}
+            Step::Try | Step::Join => {
+                let entry = Entry { grant: *grant, lease, number: None, since: Instant::now() };
+                self.queues.entry(name.clone()).or_default().push_back(entry);
+                self.promote(name);
+            }
+            Step::Check => {}
+            Step::Release => drop(self.remove(name, *grant)),
+        }
+        Ok(self.look(name, *grant))
+    }
+
+    pub fn expire(&mut self, name: &Name) {
+        if let Some(head) = self.queues.get(name).and_then(VecDeque::front) {
+            self.evict(name, head.grant);
+        }
+    }
+
+    /// Removes an entry from under its owner, and tells the owner.
+    pub fn evict(&mut self, name: &Name, grant: GrantId) -> bool {
+        let Some(entry) = self.remove(name, grant) else { return false };
+        if let Some(lease) = self.leases.get(&entry.lease) {
+            lease.terms.notifier.wake(grant);
+        }
+        true
+    }
+
+    fn remove(&mut self, name: &Name, grant: GrantId) -> Option<Entry> {
+        let queue = self.queues.get_mut(name)?;
+        let entry = queue.remove(queue.iter().position(|entry| entry.grant == grant)?);
+        self.hand_over(name);
+        entry
+    }
+
+    fn look(&self, name: &Name, grant: GrantId) -> Reply {
+        let Some(queue) = self.queues.get(name) else { return Reply::Absent };
+        match queue.iter().rfind(|entry| entry.grant == grant) {
+            None => Reply::Absent,
+            Some(Entry { number: Some(number), .. }) => Reply::Granted(*number),
+            // Leases are swept on demand, so come back when the holder's could have run out.
+            Some(_) => {
+                let holder = queue.front().and_then(|head| self.leases.get(&head.lease));
+                let left = holder.map_or(Duration::ZERO, |lease| lease.expires - Instant::now());
+                Reply::Waiting { recheck: left }
+            }
+        }
+    }
+
+    /// Grants the lock to the head of its queue, if that still waits.
+    fn promote(&mut self, name: &Name) -> Option<(u128, GrantId, i64)> {
+        let Some(head) = self.queues.get_mut(name)?.front_mut() else {
+            self.queues.remove(name);
+            return None;
+        };
+        if head.number.is_some() {
+            return None;
+        }
+        self.issued += 1;
+        (head.number, head.since) = (Some(self.issued), Instant::now());
+        Some((head.lease, head.grant, self.issued))
+    }
+
+    fn hand_over(&mut self, name: &Name) {
+        if let Some((lease, grant, number)) = self.promote(name)
+            && let Some(lease) = self.leases.get(&lease)
+        {
+            lease.terms.notifier.granted(grant, number);
+        }
+    }
+
+    fn end_leases(&mut self, ended: impl Fn(&LeaseState) -> bool) {
+        let before = self.leases.len();
+        self.leases.retain(|_, lease| !ended(lease));
+        if self.leases.len() < before {
+            for queue in self.queues.values_mut() {
+                queue.retain(|entry| self.leases.contains_key(&entry.lease));
+            }
+            let names: Vec<_> = self.queues.keys().cloned().collect();
+            names.iter().for_each(|name| self.hand_over(name));
+        }
+    }
+
+    fn lease(&mut self, id: u128) -> Result<&mut LeaseState> {
+        self.leases.get_mut(&id).ok_or_else(|| Error::new(ErrorKind::Stale, "the lease has ended"))
+    }
+
+    fn all(&self) -> impl Iterator<Item = (&Name, &Entry)> {
+        self.queues.iter().flat_map(|(name, queue)| queue.iter().map(move |entry| (name, entry)))
+    }
+}

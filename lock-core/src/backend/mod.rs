@@ -1,0 +1,85 @@
+//! What a lock back end implements.
+//!
+//! A back end keeps one queue of *entries* per name. Each entry belongs to a [`Lease`] and ends
+//! with it. The oldest live entry holds the lock. Everything else is written once, above these
+//! traits: waiting, renewal, retries, timeouts, re-entry, cancellation, and gathering concurrent
+//! calls into one request.
+//!
+//! Any future here may be dropped at any point, usually because it took too long. The next call
+//! must then work, so do not reuse a connection that may be dead or mid-reply.
+//!
+//! To use a back end of your own, implement [`Source`](crate::Source) for it. The
+//! `fenced-conformance` crate checks it against the promises.
+
+pub(crate) mod memory;
+mod protocol;
+
+use std::time::Duration;
+
+use async_trait::async_trait;
+
+pub use self::protocol::{Holder, Limits, Op, Record, Reply, Scope, Step, Terms};
+pub use crate::client::Notifier;
+use crate::{Finding, GrantId, Name, Result};
+
+/// One namespace on one lock service.
+#[async_trait]
+pub trait Backend: Send + Sync + 'static {
+    /// Starts a lease, reconnecting if need be. A client has one lease at a time.
+    async fn open(&self, terms: Terms) -> Result<Box<dyn Lease>>;
+
+    /// The live entries in `scope`, those of one name in queue order. The read must be current:
+    /// it is how a rejected holder learns whether it still has the lock.
+    async fn inspect(&self, scope: Scope<'_>) -> Result<Vec<Record>>;
+
+    /// Removes this entry and no other, whoever owns it, and lets the next in line proceed.
+    /// Returns whether it was there.
+    async fn remove(&self, name: &Name, grant: GrantId) -> Result<bool>;
+
+    /// How far the issuer has come: a number at or above every token granted so far.
+    ///
+    /// Pruning relies on the converse: an entry that a later [`inspect`](Self::inspect) does not
+    /// report with a number must never be granted one at or below the watermark.
+    async fn watermark(&self) -> Result<i64>;
+
+    /// Makes every later grant, to any client, carry a number above `floor`, which is at most
+    /// 2^62. It never lowers the issuer, and is safe to repeat and to run under load.
+    async fn raise(&self, floor: i64) -> Result<()>;
+
+    /// Deletes whatever the namespace keeps on the server when no client is using it.
+    async fn erase(&self) -> Result<()>;
+
+    /// Reports on the server settings and privileges that the locks depend on.
+    async fn check(&self) -> Result<Vec<Finding>>;
+}
+
+/// One client's lease, and the entries that hang on it.
+///
+/// An error of kind [`Stale`](crate::ErrorKind::Stale) from any method means that the lease is
+/// gone for good. An expired or closed lease must never come back or gain an entry, however late
+/// a request arrives. Dropping a `Lease` stops any task that it started.
+#[async_trait]
+pub trait Lease: Send + Sync + 'static {
+    /// The TTL that the server really granted, which may differ from the one asked for.
+    fn ttl(&self) -> Duration;
+
+    /// How much [`exchange`](Self::exchange) can take.
+    fn limits(&self) -> Limits;
+
+    /// Makes the lease last at least [`ttl`](Self::ttl) from the moment of the call. Its round
+    /// trips do not grow with the entries, and it does not queue behind `exchange`.
+    async fn renew(&self) -> Result<()>;
+
+    /// Carries out `ops`, in as few round trips as it can, and answers each in order.
+    ///
+    /// Among the calls in flight on one lease a name occurs at most once, so one request's grants
+    /// may share a number. `Err` leaves the outcome of every op unknown.
+    async fn exchange(&self, ops: &[Op]) -> Result<Vec<Reply>>;
+
+    /// Every entry that the server has on this lease. The client compares them with its own once
+    /// per renewal period, to notice removed entries and to release those that landed late.
+    async fn entries(&self) -> Result<Vec<(Name, GrantId)>>;
+
+    /// Ends the lease, removes its entries, and lets their successors proceed.
+    async fn close(&self) -> Result<()>;
+}

@@ -1,0 +1,149 @@
+use std::fmt;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use super::Notifier;
+use crate::{Error, GrantId, Name};
+
+/// What a client asks of a new lease.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Terms {
+    /// A random id, for servers that do not assign one.
+    pub id: u128,
+    /// How long the lease should last without renewal.
+    pub ttl: Duration,
+    /// Who is asking. [`Record`]s report it back.
+    pub holder: Holder,
+    /// Where to push news of the lease's entries.
+    pub notifier: Notifier,
+}
+
+/// The process behind a lease, as it described itself.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Holder {
+    /// Its host name.
+    pub host: String,
+    /// Its process id.
+    pub process: u32,
+    /// What it gave to [`Builder::label`](crate::Builder::label).
+    pub label: String,
+}
+
+impl Holder {
+    /// The form in which back ends store it: a JSON object.
+    pub fn encode(&self) -> String {
+        serde_json::json!(self).to_string()
+    }
+
+    /// Reads the stored form. It is only ever shown to people, so damage yields blanks.
+    pub fn decode(stored: &[u8]) -> Self {
+        serde_json::from_slice(stored).unwrap_or_default()
+    }
+}
+
+/// Control characters are escaped.
+impl fmt::Display for Holder {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "process {} on {}", self.process, self.host.escape_debug())?;
+        if !self.label.is_empty() {
+            write!(f, " ({})", self.label.escape_debug())?;
+        }
+        Ok(())
+    }
+}
+
+/// How much a lease can take at once.
+#[derive(Clone, Copy, Debug)]
+pub struct Limits {
+    /// The most ops in one exchange.
+    pub batch: usize,
+    /// The most exchanges in flight.
+    pub parallel: usize,
+}
+
+/// One step for one entry.
+#[derive(Clone, Debug)]
+pub struct Op {
+    /// What to do.
+    pub step: Step,
+    /// The lock.
+    pub name: Name,
+    /// The entry.
+    pub grant: GrantId,
+}
+
+/// What an [`Op`] does. Entries of dead leases count as absent in every step.
+///
+/// The client creates each grant at most once. After an unknown outcome it releases that grant
+/// and starts over with another.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Step {
+    /// Joins the queue. Answers `Granted` or `Waiting`.
+    Join,
+    /// Takes the lock if the queue is empty. Answers `Granted`, or `Absent` and leaves no entry.
+    Try,
+    /// Looks at an entry, and grants it if its turn has come. Answers `Granted` (with the same
+    /// number every time), `Waiting` or `Absent`.
+    Check,
+    /// Removes the entry if it exists, even if its creation was never answered, and lets the next
+    /// in line proceed. Answers `Absent`.
+    Release,
+}
+
+/// The answer to an [`Op`].
+#[derive(Clone, Debug)]
+pub enum Reply {
+    /// The entry holds the lock, with this token number.
+    Granted(i64),
+    /// The entry is in the queue.
+    Waiting {
+        /// When to `Check` if no notification has come. Of a client's waiters for one name only
+        /// the oldest polls.
+        recheck: Duration,
+    },
+    /// The entry does not exist.
+    Absent,
+    /// The name was blocked on the server and nothing was done. The op will be sent again.
+    Again,
+    /// This op failed, with an unknown outcome, while others may not have.
+    Failed(Error),
+}
+
+/// Which names to inspect.
+#[derive(Clone, Copy, Debug)]
+pub enum Scope<'a> {
+    /// Exactly this one.
+    Name(&'a Name),
+    /// All that start with these bytes. The empty prefix covers the namespace.
+    Prefix(&'a str),
+}
+
+impl Scope<'_> {
+    /// Whether `name` is in scope.
+    pub fn covers(&self, name: &Name) -> bool {
+        match self {
+            Self::Name(only) => *only == name,
+            Self::Prefix(prefix) => name.starts_with(prefix),
+        }
+    }
+}
+
+/// One live entry, as the server has it.
+#[derive(Clone, Debug)]
+pub struct Record {
+    /// The lock.
+    pub name: Name,
+    /// The entry.
+    pub grant: GrantId,
+    /// Whether it holds the lock. If so, it has a number.
+    pub holds: bool,
+    /// Its token number. A waiter has one where numbers are drawn on joining the queue.
+    pub number: Option<i64>,
+    /// Whose it is.
+    pub holder: Holder,
+    /// The time since it was granted or, where the server does not record that, created.
+    pub age: Duration,
+}

@@ -1,0 +1,146 @@
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use crate::client::{Client, Settings};
+use crate::runtime::{self, Runtime};
+use crate::{Error, Holder, Locks, Namespace, Result, Source, Url};
+
+const MIN_TTL: Duration = Duration::from_millis(50);
+const MAX_TTL: Duration = Duration::from_secs(24 * 60 * 60);
+const MAX_LABEL: usize = 256;
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(8);
+
+/// Configures a [`Locks`] client. Settings are checked by [`connect`](Self::connect).
+#[derive(Clone)]
+#[must_use]
+pub struct Builder {
+    ttl: Duration,
+    max_hold: Option<Duration>,
+    watchdog: bool,
+    fair: bool,
+    namespace: Option<String>,
+    label: String,
+    runtime: Option<Arc<dyn Runtime>>,
+}
+
+impl Default for Builder {
+    fn default() -> Self {
+        Self {
+            ttl: Duration::from_secs(30),
+            max_hold: None,
+            watchdog: true,
+            fair: true,
+            namespace: None,
+            label: String::new(),
+            runtime: None,
+        }
+    }
+}
+
+impl Builder {
+    /// How long the locks outlive a client that has gone silent: 50 ms to 24 h, 30 s by default.
+    ///
+    /// Some servers grant another value; [`Locks::ttl`] tells which.
+    pub fn ttl(mut self, ttl: Duration) -> Self {
+        self.ttl = ttl;
+        self
+    }
+
+    /// Ends each grant this long after its last name was granted, even if its guard lives on.
+    /// By default there is no limit.
+    pub fn max_hold(mut self, max_hold: impl Into<Option<Duration>>) -> Self {
+        self.max_hold = max_hold.into();
+        self
+    }
+
+    /// Whether grants are renewed, every third of the TTL, for as long as their guards live. That
+    /// is the default. With `false`, each grant ends one TTL after it was made.
+    pub fn watchdog(mut self, watchdog: bool) -> Self {
+        self.watchdog = watchdog;
+        self
+    }
+
+    /// Whether waiters are served in order of arrival, which is the default.
+    ///
+    /// With `false` they poll and never queue. A busy name is then often retaken by the task that
+    /// just released it, which saves hand-offs and can starve the others.
+    pub fn fair(mut self, fair: bool) -> Self {
+        self.fair = fair;
+        self
+    }
+
+    /// Sets the [`Namespace`]. A `namespace` parameter in the URL must agree.
+    pub fn namespace(mut self, namespace: impl AsRef<str>) -> Self {
+        self.namespace = Some(namespace.as_ref().to_owned());
+        self
+    }
+
+    /// Up to 256 bytes that [`Locks::list`] shows beside this client's host and process.
+    pub fn label(mut self, label: impl Into<String>) -> Self {
+        self.label = label.into();
+        self
+    }
+
+    /// Replaces the clock, task spawning and randomness, for simulation.
+    pub fn runtime(mut self, runtime: Arc<dyn Runtime>) -> Self {
+        self.runtime = Some(runtime);
+        self
+    }
+
+    /// Connects and takes a lease, or fails within 8 s.
+    ///
+    /// Cancel-safe: at worst an empty lease is left to expire.
+    pub async fn connect(self, source: impl Source) -> Result<Locks> {
+        let url = source.url()?;
+        let settings = self.settings(url.as_ref().and_then(Url::namespace))?;
+        let runtime = self.runtime.unwrap_or_else(runtime::tokio);
+        let connect = async {
+            let backend = source.into_backend(settings.namespace.clone()).await?;
+            let client = Client::new(backend, runtime.clone(), settings);
+            client.session().await?;
+            Ok(Locks { client })
+        };
+        // Drivers' futures are large, and would otherwise swell every caller's.
+        let connected = runtime.timeout(CONNECT_TIMEOUT, Box::pin(connect)).await;
+        connected
+            .unwrap_or_else(|| Err(Error::unavailable(format!("no answer in {CONNECT_TIMEOUT:?}"))))
+            .map_err(|error| match url {
+                Some(url) => error.context(format_args!("cannot use the locks at {url}")),
+                None => error.context("cannot use the locks"),
+            })
+    }
+
+    fn settings(&self, in_url: Option<&Namespace>) -> Result<Settings> {
+        let Self { ttl, max_hold, watchdog, fair, .. } = *self;
+        if !(MIN_TTL..=MAX_TTL).contains(&ttl) {
+            return Err(Error::invalid(format!("the TTL must be 50 ms to 24 h, not {ttl:?}")));
+        }
+        if max_hold == Some(Duration::ZERO) {
+            return Err(Error::invalid("max_hold must be above zero"));
+        }
+        if self.label.len() > MAX_LABEL {
+            return Err(Error::invalid(format!("a label is at most {MAX_LABEL} bytes")));
+        }
+        let namespace = match (self.namespace.as_deref().map(Namespace::new).transpose()?, in_url) {
+            (Some(set), Some(in_url)) if set != *in_url => {
+                return Err(Error::invalid(format!(
+                    "two namespaces are given, {set:?} and {in_url:?}: keep one"
+                )));
+            }
+            (set, in_url) => set.or(in_url.cloned()).unwrap_or_default(),
+        };
+        let holder = Holder {
+            host: gethostname::gethostname().to_string_lossy().into_owned(),
+            process: std::process::id(),
+            label: self.label.clone(),
+        };
+        Ok(Settings { ttl, max_hold, watchdog, fair, namespace, holder })
+    }
+}
+
+impl fmt::Debug for Builder {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Builder").field("ttl", &self.ttl).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,229 @@
+//! Taking locks: the order of names, waiting, deadlines, and starting over after a failure.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use tracing::Instrument;
+
+use super::cell::State;
+use super::grant::{Grant, Ticket};
+use super::session::Session;
+use super::{Client, MAX_BACK_OFF, REQUEST_TIMEOUT, closed, silent};
+use crate::backend::Step;
+use crate::{Error, ErrorKind, Name, Result};
+
+/// How long a call that does not wait rides out failures, such as a connection gone stale.
+const TRY_PATIENCE: Duration = Duration::from_secs(1);
+
+/// How long a call without a deadline rides out failures.
+const PATIENCE: Duration = Duration::from_secs(5);
+
+const MAX_UNFAIR_POLL: Duration = Duration::from_millis(32);
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Wait {
+    No,
+    For(Duration),
+    Forever,
+}
+
+impl Wait {
+    pub fn at_most(timeout: Duration) -> Self {
+        if timeout.is_zero() { Self::No } else { Self::For(timeout) }
+    }
+
+    pub fn less(self, spent: Duration) -> Self {
+        match self {
+            Self::For(timeout) => Self::at_most(timeout.saturating_sub(spent)),
+            other => other,
+        }
+    }
+
+    pub fn limit(self) -> Duration {
+        match self {
+            Self::No => Duration::ZERO,
+            Self::For(timeout) => timeout,
+            Self::Forever => Duration::MAX,
+        }
+    }
+}
+
+pub(crate) fn busy(names: &[Name], wait: Wait) -> Error {
+    let what = match names {
+        [name] => format!("the lock {name:?}"),
+        _ => format!("one of {} locks", names.len()),
+    };
+    Error::new(
+        ErrorKind::Busy,
+        match wait {
+            Wait::For(timeout) => format!("{what} was not granted within {timeout:?}"),
+            _ => format!("{what} is held by someone else"),
+        },
+    )
+}
+
+impl Client {
+    /// Takes `names`, which are sorted and distinct.
+    pub async fn acquire(self: &Arc<Self>, names: &[Name], wait: Wait) -> Result<Vec<Arc<Grant>>> {
+        let started = self.runtime.now();
+        let call = Call { client: self, names, wait, queued: false, outage: None };
+        let grants = call.run().instrument(tracing::debug_span!("lock.wait", ?names)).await;
+        let outcome = grants.as_ref().map_or_else(|error| error.kind().as_str(), |_| "granted");
+        metrics::histogram!("fenced_lock_wait_seconds", "outcome" => outcome)
+            .record(self.runtime.now().saturating_sub(started));
+        grants
+    }
+}
+
+/// One caller's wait.
+struct Call<'a> {
+    client: &'a Arc<Client>,
+    names: &'a [Name],
+    wait: Wait,
+    /// Whether the server has ever said that someone else has a name.
+    queued: bool,
+    /// Since when every request has failed, and the latest error.
+    outage: Option<(Duration, Error)>,
+}
+
+type Won = (Ticket, i64);
+
+impl Call<'_> {
+    async fn run(mut self) -> Result<Vec<Arc<Grant>>> {
+        let client = self.client;
+        let limit = if self.wait == Wait::No { REQUEST_TIMEOUT } else { self.wait.limit() };
+        let won = match self.wait {
+            Wait::Forever => self.persist().await?,
+            _ => match client.runtime.timeout(limit, self.persist()).await {
+                Some(won) => won?,
+                None => return Err(self.timed_out(limit)),
+            },
+        };
+        won.into_iter().map(|(ticket, number)| Grant::new(client, ticket, number)).collect()
+    }
+
+    fn timed_out(self, limit: Duration) -> Error {
+        match self.outage {
+            Some((_, error)) => out_of_reach(error),
+            None if !self.queued && limit >= TRY_PATIENCE => silent(limit),
+            None => busy(self.names, self.wait),
+        }
+    }
+
+    async fn persist(&mut self) -> Result<Vec<Won>> {
+        let Client { runtime, closed: is_closed, .. } = &**self.client;
+        let patience = match self.wait {
+            Wait::No => TRY_PATIENCE,
+            Wait::For(timeout) => timeout,
+            Wait::Forever => PATIENCE,
+        };
+        let mut failures = 0;
+        loop {
+            let error = match self.attempt().await {
+                Ok(Some(won)) => return Ok(won),
+                Ok(None) => return Err(busy(self.names, self.wait)),
+                Err(_) if is_closed.is_cancelled() => return Err(closed()),
+                Err(error) if error.kind().is_transient() => error,
+                Err(error) => return Err(error),
+            };
+            let now = runtime.now();
+            let since = self.outage.take().map(|(since, _)| since);
+            failures = if since.is_some() { failures + 1 } else { 0 };
+            let since = since.unwrap_or(now);
+            if now.saturating_sub(since) >= patience {
+                return Err(out_of_reach(error));
+            }
+            self.outage = Some((since, error));
+            runtime.back_off(failures, MAX_BACK_OFF).await;
+        }
+    }
+
+    /// Takes every name on one lease. `None` means that a call that does not wait was refused.
+    async fn attempt(&mut self) -> Result<Option<Vec<Won>>> {
+        let session = self.client.session().await?;
+        let mut won = Vec::with_capacity(self.names.len());
+
+        // Free names can be had in one round trip. Those past a refusal are given back, so that
+        // waiting happens in order alone, which is what rules out deadlock.
+        if self.names.len() > 1 || self.wait == Wait::No {
+            let tries = self.names.iter().map(|name| Ticket::new(&session, name, Step::Try));
+            for ticket in tries.collect::<Vec<_>>() {
+                match self.settle(ticket).await? {
+                    Some(name) => won.push(name),
+                    None if self.wait == Wait::No => return Ok(None),
+                    None => break,
+                }
+            }
+        }
+        for name in &self.names[won.len()..] {
+            won.push(match self.client.settings.fair {
+                true => self
+                    .settle(Ticket::new(&session, name, Step::Join))
+                    .await?
+                    .ok_or_else(lapsed)?,
+                false => self.barge(&session, name).await?,
+            });
+        }
+        if won.iter().all(|(ticket, _)| ticket.is_held()) { Ok(Some(won)) } else { Err(lapsed()) }
+    }
+
+    /// Polls for `name` without joining its queue.
+    async fn barge(&mut self, session: &Arc<Session>, name: &Name) -> Result<Won> {
+        let client = self.client;
+        let mut turn = None;
+        let mut refusals = 0_u32;
+        loop {
+            if let Some(won) = self.settle(Ticket::new(session, name, Step::Try)).await? {
+                return Ok(won);
+            }
+            if turn.is_none() {
+                turn = Some(client.polling.enter(name).await);
+            }
+            client.runtime.back_off(refusals, MAX_UNFAIR_POLL).await;
+            refusals = refusals.saturating_add(1);
+        }
+    }
+
+    /// Waits for an entry to be granted. `None` means that the server does not have it.
+    async fn settle(&mut self, ticket: Ticket) -> Result<Option<Won>> {
+        let Ticket { session, cell } = &ticket;
+        let number = loop {
+            let (state, changed) = cell.watch();
+            let recheck = match state {
+                State::Pending => None,
+                State::Held(number) => break number,
+                State::Failed(error) => return Err(error),
+                State::Waiting { recheck } => {
+                    (self.queued, self.outage) = (true, None);
+                    recheck
+                }
+                State::Releasing | State::Gone if session.is_live() => {
+                    (self.queued, self.outage) = (true, None);
+                    return Ok(None);
+                }
+                State::Releasing | State::Gone => return Err(lapsed()),
+            };
+            match recheck {
+                None => changed.await,
+                Some(recheck) => {
+                    if session.runtime.timeout(recheck, changed).await.is_none() {
+                        session.update(|table| table.check(cell.grant));
+                    }
+                }
+            }
+        };
+        Ok(Some((ticket, number)))
+    }
+}
+
+fn lapsed() -> Error {
+    Error::unavailable("the lease or the place in the queue was lost while waiting")
+}
+
+/// Whatever the last failure was, nothing is held, so it is neither stale nor in doubt.
+fn out_of_reach(error: Error) -> Error {
+    match error.kind() {
+        ErrorKind::Busy => error,
+        _ => error.recast(ErrorKind::Unavailable, "cannot take the lock"),
+    }
+}

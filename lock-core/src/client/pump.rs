@@ -1,0 +1,85 @@
+//! Sends the table's ops. Whatever gathers while one request is out goes in the next, so
+//! concurrent callers share round trips and a lone caller never waits for company.
+
+use std::time::Duration;
+
+use futures_util::StreamExt;
+use futures_util::stream::FuturesUnordered;
+
+use super::session::Session;
+use super::{MAX_BACK_OFF, REQUEST_TIMEOUT, within};
+use crate::backend::{Lease, Op, Reply};
+use crate::{Error, ErrorKind, Name};
+
+const MIN_TIMEOUT: Duration = Duration::from_secs(1);
+
+/// Returns when the server says that the lease is gone.
+pub(super) async fn run(session: &Session, lease: &dyn Lease) {
+    let limits = lease.limits();
+    let mut flights = FuturesUnordered::new();
+    let mut rests = FuturesUnordered::new();
+    let mut setbacks = 0_u32;
+    loop {
+        while flights.len() < limits.parallel.max(1) {
+            let ops = session.table.lock().take(limits.batch.max(1));
+            if ops.is_empty() {
+                break;
+            }
+            flights.push(exchange(session, lease, ops));
+        }
+        tokio::select! {
+            biased;
+            Some((ops, replies)) = flights.next() => {
+                let Some(resting) = apply(session, &ops, replies) else { return };
+                if resting.is_empty() {
+                    setbacks = 0;
+                } else {
+                    let pause = session.runtime.back_off(setbacks, MAX_BACK_OFF);
+                    setbacks = setbacks.saturating_add(1);
+                    rests.push(async { pause.await; resting });
+                }
+                if ops.len() > 1 {
+                    // The callers just woken tend to come straight back. Let them all board.
+                    tokio::task::yield_now().await;
+                }
+            }
+            Some(names) = rests.next() => {
+                let mut table = session.table.lock();
+                names.iter().for_each(|name| table.resume(name));
+            }
+            () = session.work.notified() => {}
+        }
+    }
+}
+
+async fn exchange(session: &Session, lease: &dyn Lease, ops: Vec<Op>) -> (Vec<Op>, Vec<Reply>) {
+    let limit = (lease.ttl() / 3).clamp(MIN_TIMEOUT, REQUEST_TIMEOUT);
+    let error = match within(&*session.runtime, limit, lease.exchange(&ops)).await {
+        Ok(replies) if replies.len() == ops.len() => return (ops, replies),
+        Ok(_) => Error::new(ErrorKind::Other, "the back end did not answer every op"),
+        Err(error) => error,
+    };
+    tracing::debug!(%error, "a request to the lock service failed");
+    let replies = vec![Reply::Failed(error); ops.len()];
+    (ops, replies)
+}
+
+/// Returns the names that should rest before their next op, or `None` if the lease is gone.
+fn apply(session: &Session, ops: &[Op], replies: Vec<Reply>) -> Option<Vec<Name>> {
+    let mut table = session.table.lock();
+    let mut resting = Vec::new();
+    for (op, reply) in ops.iter().zip(replies) {
+        let rests = match &reply {
+            Reply::Failed(error) if error.kind() == ErrorKind::Stale => return None,
+            Reply::Failed(_) | Reply::Again => true,
+            _ => false,
+        };
+        table.apply(op, reply);
+        if rests {
+            resting.push(op.name.clone());
+        } else {
+            table.resume(&op.name);
+        }
+    }
+    Some(resting)
+}

@@ -1,0 +1,239 @@
+//! The entries of one lease, and the ops that they still need. No I/O and no clock.
+
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::cell::{Cell, State};
+use crate::backend::{Op, Reply, Step};
+use crate::{GrantId, Name};
+
+/// Keeps a back end that asks for an immediate recheck from spinning.
+const MIN_RECHECK: Duration = Duration::from_millis(1);
+
+#[derive(Default)]
+pub(super) struct Table {
+    entries: BTreeMap<GrantId, Entry>,
+    /// Only names with ops to send or entries that wait. A lock that is merely held has none.
+    lines: BTreeMap<Name, Line>,
+    /// The lines that have an op to send and none in flight, oldest first.
+    ready: VecDeque<Name>,
+    arrivals: u64,
+    ended: bool,
+}
+
+struct Entry {
+    cell: Arc<Cell>,
+    arrival: u64,
+    /// The op to send next.
+    next: Option<Step>,
+    /// Whether the server may know of it.
+    sent: bool,
+    /// Whether it is to be removed.
+    abandoned: bool,
+}
+
+/// One name's traffic. A single op per name is in flight, which keeps each entry's ops in order.
+#[derive(Default)]
+struct Line {
+    todo: VecDeque<GrantId>,
+    /// Set while the name is in `ready`, in flight, or resting after a failure.
+    busy: bool,
+    /// By arrival, each with its polling interval.
+    waiters: BTreeMap<u64, (Arc<Cell>, Duration)>,
+}
+
+impl Table {
+    pub fn add(&mut self, cell: Arc<Cell>, step: Step) {
+        if self.ended {
+            return cell.set(State::Gone);
+        }
+        self.arrivals += 1;
+        let (grant, arrival, ghost) = (cell.grant, self.arrivals, step == Step::Release);
+        self.entries
+            .insert(grant, Entry { cell, arrival, next: None, sent: ghost, abandoned: ghost });
+        self.schedule(grant, step);
+    }
+
+    /// Gives up an entry, whatever its state.
+    pub fn abandon(&mut self, grant: GrantId) {
+        let Some(entry) = self.entries.get_mut(&grant).filter(|entry| !entry.abandoned) else {
+            return;
+        };
+        entry.abandoned = true;
+        if !entry.sent {
+            return self.forget(grant);
+        }
+        if !matches!(entry.cell.state(), State::Failed(_)) {
+            entry.cell.set(State::Releasing);
+        }
+        self.stop_waiting(grant);
+        self.schedule(grant, Step::Release);
+    }
+
+    /// Asks the server about an entry. If its creation is in flight, the question follows it.
+    pub fn check(&mut self, grant: GrantId) {
+        if self.entries.get(&grant).is_some_and(|e| e.sent && !e.abandoned && e.next.is_none()) {
+            self.schedule(grant, Step::Check);
+        }
+    }
+
+    pub fn check_oldest_waiters(&mut self) {
+        let oldest = self.lines.values().filter_map(|line| line.waiters.values().next());
+        for grant in oldest.map(|(cell, _)| cell.grant).collect::<Vec<_>>() {
+            self.check(grant);
+        }
+    }
+
+    pub fn grant(&mut self, grant: GrantId, number: i64) {
+        if let Some(entry) = self.entries.get(&grant)
+            && matches!(entry.cell.state(), State::Pending | State::Waiting { .. })
+        {
+            entry.cell.set(State::Held(number));
+            self.stop_waiting(grant);
+        }
+    }
+
+    /// Compares the table with the server's list, which may be a moment out of date. So a missing
+    /// entry is only checked; and an unknown one is safe to release, as grant ids are never reused.
+    pub fn reconcile(&mut self, listed: Vec<(Name, GrantId)>) {
+        let present: BTreeSet<_> = listed.iter().map(|(_, grant)| *grant).collect();
+        let missing = self.entries.keys().filter(|grant| !present.contains(grant));
+        for grant in missing.copied().collect::<Vec<_>>() {
+            self.check(grant);
+        }
+        for (name, grant) in listed {
+            if !self.entries.contains_key(&grant) {
+                self.add(Cell::new(name, grant), Step::Release);
+            }
+        }
+    }
+
+    /// The next batch to send. Each of its names stays busy until [`resume`](Self::resume).
+    pub fn take(&mut self, most: usize) -> Vec<Op> {
+        let mut ops = Vec::with_capacity(most.min(self.ready.len()));
+        while ops.len() < most
+            && let Some(name) = self.ready.pop_front()
+        {
+            match self.next_op(&name) {
+                Some((grant, step)) => ops.push(Op { step, name, grant }),
+                None => self.resume(&name),
+            }
+        }
+        ops
+    }
+
+    /// Records the answer to an op.
+    pub fn apply(&mut self, &Op { step, grant, .. }: &Op, reply: Reply) {
+        let Some(entry) = self.entries.get_mut(&grant) else { return };
+        let creating = matches!(step, Step::Join | Step::Try);
+        match reply {
+            Reply::Absent => {
+                if entry.cell.is_held() {
+                    super::grant::report_loss(&entry.cell.name, "removed");
+                }
+                self.forget(grant);
+            }
+            Reply::Again if creating && entry.abandoned => self.forget(grant),
+            _ if entry.abandoned => self.schedule(grant, Step::Release),
+            Reply::Granted(number) => self.grant(grant, number),
+            Reply::Waiting { recheck } => self.start_waiting(grant, recheck.max(MIN_RECHECK)),
+            Reply::Failed(error) if creating => {
+                entry.cell.set(State::Failed(error));
+                self.abandon(grant);
+            }
+            Reply::Again | Reply::Failed(_) => {
+                entry.next = Some(step);
+                entry.sent = !creating;
+                let name = entry.cell.name.clone();
+                self.lines.entry(name).or_default().todo.push_front(grant);
+            }
+        }
+    }
+
+    /// Lets the next op of `name` go.
+    pub fn resume(&mut self, name: &Name) {
+        let Some(line) = self.lines.get_mut(name) else { return };
+        line.busy = !line.todo.is_empty();
+        if line.busy {
+            self.ready.push_back(name.clone());
+        } else if line.waiters.is_empty() {
+            self.lines.remove(name);
+        }
+    }
+
+    /// Ends every entry, and returns the names that were held.
+    pub fn end(&mut self) -> Vec<Name> {
+        let ended = std::mem::replace(self, Self { ended: true, ..Self::default() });
+        let mut held = Vec::new();
+        for Entry { cell, .. } in ended.entries.into_values() {
+            held.extend(cell.is_held().then(|| cell.name.clone()));
+            cell.set(State::Gone);
+        }
+        held
+    }
+
+    fn schedule(&mut self, grant: GrantId, step: Step) {
+        let Some(entry) = self.entries.get_mut(&grant) else { return };
+        entry.next = Some(step);
+        let line = self.lines.entry(entry.cell.name.clone()).or_default();
+        match step {
+            Step::Join | Step::Try => line.todo.push_back(grant),
+            // A hand-off must not wait for a crowd of newcomers.
+            Step::Check | Step::Release => line.todo.push_front(grant),
+        }
+        if !std::mem::replace(&mut line.busy, true) {
+            self.ready.push_back(entry.cell.name.clone());
+        }
+    }
+
+    fn next_op(&mut self, name: &Name) -> Option<(GrantId, Step)> {
+        let line = self.lines.get_mut(name)?;
+        // `todo` may list entries that have since gone or been served.
+        while let Some(grant) = line.todo.pop_front() {
+            if let Some(entry) = self.entries.get_mut(&grant)
+                && let Some(step) = entry.next.take()
+            {
+                entry.sent = true;
+                return Some((grant, step));
+            }
+        }
+        None
+    }
+
+    fn start_waiting(&mut self, grant: GrantId, recheck: Duration) {
+        // A pushed grant can overtake the reply that says "waiting".
+        let Some(entry) = self.entries.get(&grant).filter(|entry| !entry.cell.is_held()) else {
+            return;
+        };
+        let waiters = &mut self.lines.entry(entry.cell.name.clone()).or_default().waiters;
+        waiters.insert(entry.arrival, (entry.cell.clone(), recheck));
+        let oldest = waiters.keys().next() == Some(&entry.arrival);
+        entry.cell.set(State::Waiting { recheck: oldest.then_some(recheck) });
+    }
+
+    /// Takes an entry off the waiters, and passes the polling on if it was the oldest.
+    fn stop_waiting(&mut self, grant: GrantId) {
+        let Some(entry) = self.entries.get(&grant) else { return };
+        let Some(line) = self.lines.get_mut(&entry.cell.name) else { return };
+        if line.waiters.remove(&entry.arrival).is_none() {
+            return;
+        }
+        match line.waiters.first_key_value() {
+            Some((arrival, (cell, recheck))) if *arrival > entry.arrival => {
+                cell.set(State::Waiting { recheck: Some(*recheck) });
+            }
+            None if !line.busy => drop(self.lines.remove(&entry.cell.name)),
+            _ => {}
+        }
+    }
+
+    fn forget(&mut self, grant: GrantId) {
+        self.stop_waiting(grant);
+        if let Some(entry) = self.entries.remove(&grant)
+            && !matches!(entry.cell.state(), State::Failed(_))
+        {
+            entry.cell.set(State::Gone);
+        }
+    }
+}

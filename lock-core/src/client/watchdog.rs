@@ -1,0 +1,72 @@
+//! Keeps a lease alive and honest. Each loop returns when it finds that the lease is gone.
+
+use std::time::Duration;
+
+use tracing::Instrument;
+
+use super::session::{Session, Term};
+use super::{MAX_BACK_OFF, REQUEST_TIMEOUT, within};
+use crate::ErrorKind;
+use crate::backend::Lease;
+
+const MIN_RENEWAL_TIMEOUT: Duration = Duration::from_millis(250);
+
+/// Waits for the client's own deadline, which needs no word from the server.
+pub(super) async fn expire(session: &Session) {
+    while session.is_live() {
+        sleep_until(session, session.term().end()).await;
+    }
+}
+
+pub(super) async fn renew(session: &Session, lease: &dyn Lease) {
+    let runtime = &*session.runtime;
+    let mut failures = 0_u32;
+    loop {
+        let Term { start, ttl } = session.term();
+        sleep_until(session, start + ttl / 3).await;
+
+        // Short enough for another try, on a fresh connection, within the same term.
+        let limit = (ttl / 4).clamp(MIN_RENEWAL_TIMEOUT, REQUEST_TIMEOUT);
+        let start = runtime.now();
+        let renewal = within(runtime, limit, lease.renew());
+        let renewed = renewal.instrument(tracing::debug_span!("lease.renew")).await;
+
+        let outcome = renewed.as_ref().map_or_else(|error| error.kind().as_str(), |()| "ok");
+        metrics::counter!("fenced_lease_renewals_total", "outcome" => outcome).increment(1);
+        match renewed {
+            Ok(()) => {
+                failures = 0;
+                session.extend(Term { start, ttl: lease.ttl() });
+                if !session.is_live() {
+                    return;
+                }
+            }
+            Err(error) if error.kind() == ErrorKind::Stale => return,
+            Err(error) => {
+                if failures == 0 {
+                    tracing::warn!(%error, "could not renew the lease; retrying");
+                }
+                runtime.back_off(failures, MAX_BACK_OFF.min(ttl / 20)).await;
+                failures = failures.saturating_add(1);
+            }
+        }
+    }
+}
+
+/// Compares the server's entries with the client's, once per renewal period. It never stops, since
+/// a request that timed out may land at any later time.
+pub(super) async fn reconcile(session: &Session, lease: &dyn Lease) {
+    let runtime = &*session.runtime;
+    loop {
+        runtime.timeout(lease.ttl() / 3, session.doubt.notified()).await;
+        match within(runtime, REQUEST_TIMEOUT, lease.entries()).await {
+            Ok(entries) => session.update(|table| table.reconcile(entries)),
+            Err(error) if error.kind() == ErrorKind::Stale => return,
+            Err(error) => tracing::debug!(%error, "could not list the lease's entries"),
+        }
+    }
+}
+
+async fn sleep_until(session: &Session, time: Duration) {
+    session.runtime.sleep(time.saturating_sub(session.runtime.now())).await;
+}

@@ -1,0 +1,86 @@
+use std::fmt;
+use std::sync::Arc;
+
+use futures_util::future::{join_all, select_all};
+
+use crate::client::Grant;
+use crate::{Result, Token};
+
+/// One held lock. Dropping the guard releases it in the background.
+#[must_use = "the lock is released when its guard is dropped"]
+#[derive(Debug)]
+pub struct Guard(pub(crate) GuardSet);
+
+impl Guard {
+    /// The grant's fencing token.
+    pub fn token(&self) -> &Token {
+        &self.0.tokens[0]
+    }
+
+    /// Whether the lock was held an instant ago, as far as this client can tell.
+    ///
+    /// It is advice, good for stopping early: a pause can begin just after it returns `true`.
+    /// Only a store that checks the token makes a write safe.
+    pub fn is_held(&self) -> bool {
+        self.0.is_held()
+    }
+
+    /// Completes when the grant is over, be it expired, broken, past `max_hold` or released.
+    ///
+    /// If the server is silent, that is shortly before the lease can have run out there. Like
+    /// [`is_held`](Self::is_held) it is advice. The future does not borrow the guard or keep the
+    /// lock, and is cancel-safe.
+    pub fn lost(&self) -> impl Future<Output = ()> + Send + use<> {
+        self.0.lost()
+    }
+
+    /// Releases the lock and waits until the server has confirmed it. A lock that was already lost
+    /// releases without error.
+    ///
+    /// If this fails or is cancelled, the release is still retried in the background.
+    pub async fn release(self) -> Result<()> {
+        self.0.release().await
+    }
+}
+
+/// Several locks that were taken together. Dropping the set releases them in the background.
+#[must_use = "the locks are released when their guard is dropped"]
+pub struct GuardSet {
+    tokens: Vec<Token>,
+    grants: Vec<Arc<Grant>>,
+}
+
+impl GuardSet {
+    pub(crate) fn new(grants: Vec<Arc<Grant>>) -> Self {
+        Self { tokens: grants.iter().map(|grant| grant.token.clone()).collect(), grants }
+    }
+
+    /// One token per name, in byte order of the names.
+    pub fn tokens(&self) -> &[Token] {
+        &self.tokens
+    }
+
+    /// Whether every lock is held; see [`Guard::is_held`].
+    pub fn is_held(&self) -> bool {
+        self.grants.iter().all(|grant| grant.is_held())
+    }
+
+    /// Completes when any of the grants is over; see [`Guard::lost`].
+    pub fn lost(&self) -> impl Future<Output = ()> + Send + use<> {
+        let ends = select_all(self.grants.iter().map(|grant| Box::pin(grant.ended())));
+        async { drop(ends.await) }
+    }
+
+    /// Releases every lock; see [`Guard::release`].
+    pub async fn release(self) -> Result<()> {
+        // An owner's other guards may share a grant, which then stays.
+        let unshared = self.grants.into_iter().filter_map(Arc::into_inner);
+        join_all(unshared.map(Grant::release)).await.into_iter().collect()
+    }
+}
+
+impl fmt::Debug for GuardSet {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("GuardSet").field("tokens", &self.tokens).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,126 @@
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use crate::client::{Client, Wait};
+use crate::runtime::Runtime;
+use crate::{Builder, Guard, GuardSet, Name, Namespace, Owner, Result, Source};
+
+/// A client of one lock service. Make one per process and clone it freely: clones share one lease,
+/// and still exclude each other.
+///
+/// # Cancel safety
+///
+/// Dropping the future of any method that takes a lock withdraws the attempt and leaves nothing
+/// on the server.
+///
+/// # Errors
+///
+/// Taking a lock fails with [`Invalid`](crate::ErrorKind::Invalid) for a bad name,
+/// [`Busy`](crate::ErrorKind::Busy) when someone else has it and the wait is over, and
+/// [`Unavailable`](crate::ErrorKind::Unavailable) when the service cannot be reached.
+#[derive(Clone)]
+pub struct Locks {
+    pub(crate) client: Arc<Client>,
+}
+
+impl Locks {
+    /// Connects to a URL, or through your own pool or client, with the default settings.
+    pub async fn connect(source: impl Source) -> Result<Self> {
+        Self::builder().connect(source).await
+    }
+
+    /// Starts configuring a client.
+    pub fn builder() -> Builder {
+        Builder::default()
+    }
+
+    /// Waits for `name`, however long others hold it.
+    ///
+    /// A waiter whose lease lapses joins the queue again. It gives up once it has no place in the
+    /// queue and the service has failed for 5 s on end.
+    pub async fn lock(&self, name: impl AsRef<str>) -> Result<Guard> {
+        self.acquire([name], Wait::Forever).await.map(Guard)
+    }
+
+    /// Takes `name` if no one holds it or waits for it.
+    pub async fn try_lock(&self, name: impl AsRef<str>) -> Result<Guard> {
+        self.acquire([name], Wait::No).await.map(Guard)
+    }
+
+    /// Waits at most `timeout` for `name`, through outages too. A zero timeout means
+    /// [`try_lock`](Self::try_lock).
+    pub async fn lock_timeout(&self, name: impl AsRef<str>, timeout: Duration) -> Result<Guard> {
+        self.acquire([name], Wait::at_most(timeout)).await.map(Guard)
+    }
+
+    /// Waits for all of `names`. They are taken in byte order, so calls cannot deadlock each other.
+    /// A repeated name counts once.
+    pub fn lock_all(
+        &self,
+        names: impl IntoIterator<Item = impl AsRef<str>>,
+    ) -> impl Future<Output = Result<GuardSet>> + Send {
+        self.acquire(names, Wait::Forever)
+    }
+
+    /// Takes all of `names` if all are free, and otherwise none.
+    pub fn try_lock_all(
+        &self,
+        names: impl IntoIterator<Item = impl AsRef<str>>,
+    ) -> impl Future<Output = Result<GuardSet>> + Send {
+        self.acquire(names, Wait::No)
+    }
+
+    /// Waits at most `timeout` for all of `names`, and otherwise takes none.
+    pub fn lock_all_timeout(
+        &self,
+        names: impl IntoIterator<Item = impl AsRef<str>>,
+        timeout: Duration,
+    ) -> impl Future<Output = Result<GuardSet>> + Send {
+        self.acquire(names, Wait::at_most(timeout))
+    }
+
+    /// A new identity that may take a lock that it already holds.
+    pub fn owner(&self) -> Owner {
+        Owner::new(self.client.clone())
+    }
+
+    /// Releases every lock of this client and its clones, and fails their waiting and later calls.
+    ///
+    /// Call it before the process exits: dropped guards release in the background, which an
+    /// exiting runtime cuts short, and others would then wait out the TTL. If the future is
+    /// dropped, closing goes on in the background.
+    pub async fn close(&self) {
+        self.client.close().await;
+    }
+
+    /// The namespace of this client's locks and tokens.
+    pub fn namespace(&self) -> &Namespace {
+        &self.client.settings.namespace
+    }
+
+    /// The TTL that the server granted for the latest lease.
+    pub fn ttl(&self) -> Duration {
+        self.client.granted_ttl()
+    }
+
+    /// The runtime that this client runs on.
+    pub fn runtime(&self) -> &Arc<dyn Runtime> {
+        &self.client.runtime
+    }
+
+    fn acquire(
+        &self,
+        names: impl IntoIterator<Item = impl AsRef<str>>,
+        wait: Wait,
+    ) -> impl Future<Output = Result<GuardSet>> + Send {
+        let names = Name::sorted(names);
+        async move { self.client.acquire(&names?, wait).await.map(GuardSet::new) }
+    }
+}
+
+impl fmt::Debug for Locks {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Locks").field("namespace", self.namespace()).finish_non_exhaustive()
+    }
+}

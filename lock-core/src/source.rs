@@ -1,0 +1,73 @@
+use std::sync::Arc;
+
+use crate::backend::Backend;
+use crate::url::Scheme;
+use crate::{Error, Memory, Namespace, Result, Url};
+
+/// Something that [`Locks`](crate::Locks) can connect to: a URL, or a pool or client that you
+/// already have.
+pub trait Source: Send + Sized {
+    /// The URL, if the source is one. It supplies a namespace, and a name for error messages.
+    fn url(&self) -> Result<Option<Url>> {
+        Ok(None)
+    }
+
+    /// Connects, and prepares whatever `namespace` needs on the server.
+    fn into_backend(
+        self,
+        namespace: Namespace,
+    ) -> impl Future<Output = Result<Arc<dyn Backend>>> + Send;
+}
+
+impl Source for &Url {
+    fn url(&self) -> Result<Option<Url>> {
+        Ok(Some((*self).clone()))
+    }
+
+    async fn into_backend(self, namespace: Namespace) -> Result<Arc<dyn Backend>> {
+        let feature = match self.scheme() {
+            Scheme::Memory => {
+                self.expose_params(&[])?;
+                return Memory::new().into_backend(namespace).await;
+            }
+
+            // sqlite
+            Scheme::Sqlite => "sqlite",
+
+            // postgres
+            Scheme::Postgres => "postgres",
+
+            // mysql
+            Scheme::MySql => "mysql",
+
+            // redis
+            Scheme::Redis | Scheme::RedisSentinel | Scheme::RedisCluster => "redis",
+
+            // zookeeper
+            Scheme::ZooKeeper => "zookeeper",
+
+            // etcd
+            Scheme::Etcd => "etcd",
+        };
+        let needs = if feature == "etcd" { "install `protoc` and " } else { "" };
+        Err(Error::invalid(format!(
+            "this build has no {feature} back end: {needs}build with `--features {feature}`"
+        )))
+    }
+}
+
+macro_rules! url_text {
+    ($($text:ty),*) => {$(
+        impl Source for $text {
+            fn url(&self) -> Result<Option<Url>> {
+                self.parse().map(Some)
+            }
+
+            async fn into_backend(self, namespace: Namespace) -> Result<Arc<dyn Backend>> {
+                self.parse::<Url>()?.into_backend(namespace).await
+            }
+        }
+    )*};
+}
+
+url_text!(&str, &String, String);
