@@ -108,11 +108,11 @@ impl Queues {
         match queue.iter().rfind(|entry| entry.grant == grant) {
             None => Reply::Absent,
             Some(Entry { number: Some(number), .. }) => Reply::Granted(*number),
-            // Leases are swept on demand, so come back when the holder's could have run out.
+            // Leases are swept on demand, so come back when one could have run out. The holder's
+            // is not enough: it may release to a dead waiter.
             Some(_) => {
-                let holder = queue.front().and_then(|head| self.leases.get(&head.lease));
-                let left = holder.map_or(Duration::ZERO, |lease| lease.expires - Instant::now());
-                Reply::Waiting { recheck: left }
+                let first = self.leases.values().map(|lease| lease.expires).min();
+                Reply::Waiting { recheck: first.map_or(Duration::ZERO, |at| at - Instant::now()) }
             }
         }
     }
