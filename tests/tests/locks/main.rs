@@ -1,0 +1,24 @@
+//! Every lock back end: the conformance suite, and the cases particular to each.
+
+mod conformance;
+mod etcd;
+mod memory;
+mod mysql;
+mod postgres;
+mod redis;
+mod sqlite;
+mod zookeeper;
+
+use fenced_tests::runner::Suite;
+
+fn main() -> std::process::ExitCode {
+    let mut suite = Suite::new();
+    memory::register(&mut suite);
+    sqlite::register(&mut suite);
+    postgres::register(&mut suite);
+    mysql::register(&mut suite);
+    redis::register(&mut suite);
+    etcd::register(&mut suite);
+    zookeeper::register(&mut suite);
+    suite.run()
+}
