@@ -46,7 +46,9 @@ impl Source for &Url {
             // zookeeper
             Scheme::ZooKeeper => "zookeeper",
 
-            // etcd
+            #[cfg(feature = "etcd")]
+            Scheme::Etcd => return crate::backend::etcd::connect(self, namespace).await,
+            #[cfg(not(feature = "etcd"))]
             Scheme::Etcd => "etcd",
         };
         let needs = if feature == "etcd" { "install `protoc` and " } else { "" };

@@ -234,7 +234,9 @@ impl Url {
             (ca, Some(cert), Some(key)) => (ca, Some((cert, key))),
             (ca, None, None) => (ca, None),
             _ => {
-                return Err(Error::invalid("give the URL parameters tls_cert and tls_key together"));
+                return Err(Error::invalid(
+                    "give the URL parameters tls_cert and tls_key together",
+                ));
             }
         };
         if ca.is_some() || identity.is_some() {

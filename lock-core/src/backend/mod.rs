@@ -11,6 +11,8 @@
 //! To use a back end of your own, implement [`Source`](crate::Source) for it. The
 //! `fenced-conformance` crate checks it against the promises.
 
+#[cfg(feature = "etcd")]
+pub(crate) mod etcd;
 pub(crate) mod memory;
 mod protocol;
 

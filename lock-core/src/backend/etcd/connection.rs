@@ -1,0 +1,170 @@
+//! The connection to one member at a time.
+//!
+//! The driver would spread requests over all endpoints, dead ones included. Instead, a connection
+//! is kept until a request on it fails or is given up, and then the members race to replace it.
+
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+
+use etcd_client::{Certificate, Client, ConnectOptions, Identity, TlsOptions, Txn, TxnResponse};
+use futures_util::StreamExt;
+use futures_util::stream::FuturesUnordered;
+use tokio::sync::Mutex;
+use tokio::time::{sleep, timeout};
+use tokio_util::sync::CancellationToken;
+
+use super::error::classify;
+use crate::url::TlsFiles;
+use crate::{Error, ErrorKind, Result, Url};
+
+/// The driver's 4 MiB would not hold a listing of 100,000 locks.
+pub(super) const MAX_REPLY: usize = 1 << 30;
+
+const DIAL_TIMEOUT: Duration = Duration::from_secs(4);
+
+/// The head start of each endpoint over the next, which spares the others a login.
+const STAGGER: Duration = Duration::from_millis(50);
+
+pub(super) enum Target {
+    Endpoints(Vec<String>, Box<ConnectOptions>),
+    Given(Box<Client>),
+}
+
+impl Target {
+    pub fn from_url(url: &Url) -> Result<Self> {
+        url.expose_params(&[])?;
+        if !url.path().is_empty() {
+            return Err(Error::invalid("an etcd URL has no path; use ?namespace=NAME"));
+        }
+        // A member that is cut off from its leader then refuses requests and ends its watches.
+        let mut options =
+            ConnectOptions::new().with_require_leader(true).with_auto_token_refresh(true);
+        match (url.user(), url.expose_password()) {
+            (Some(user), Some(password)) => options = options.with_user(user, password),
+            (None, None) => {}
+            _ => return Err(Error::invalid("an etcd login needs both a user and a password")),
+        }
+        if let Some(files) = url.tls() {
+            options = options.with_tls(tls(files)?);
+        }
+        let endpoints = url.hosts().iter().map(ToString::to_string).collect();
+        Ok(Self::Endpoints(endpoints, Box::new(options)))
+    }
+
+    /// Finds a member that can read `probe`, which takes a quorum.
+    async fn dial(&self, probe: &str) -> Result<Client> {
+        let (endpoints, options) = match self {
+            Self::Endpoints(endpoints, options) => (endpoints, &**options),
+            Self::Given(client) => return Ok((**client).clone()),
+        };
+        let mut attempts = FuturesUnordered::new();
+        for (place, endpoint) in (0..).zip(endpoints) {
+            attempts.push(async move {
+                sleep(STAGGER * place).await;
+                let attempt = async {
+                    let mut client = Client::connect([endpoint], Some(options.clone())).await?;
+                    client.get(probe, None).await.map(|_| client)
+                };
+                match timeout(DIAL_TIMEOUT, attempt).await {
+                    Ok(outcome) => outcome.map_err(classify),
+                    Err(_) => Err(Error::unavailable(format!("no answer in {DIAL_TIMEOUT:?}"))),
+                }
+                .map_err(|error| error.context(endpoint))
+            });
+        }
+        let mut failure = Error::unavailable("no etcd endpoint was given");
+        while let Some(attempt) = attempts.next().await {
+            match attempt {
+                Ok(client) => return Ok(client),
+                // A refused login says more than a member that is down.
+                Err(_) if failure.kind() == ErrorKind::Invalid => {}
+                Err(error) => failure = error,
+            }
+        }
+        Err(failure)
+    }
+}
+
+fn tls(files: &TlsFiles) -> Result<TlsOptions> {
+    // The driver panics if the build has two providers and the process has chosen neither.
+    #[allow(deprecated, reason = "ring builds with a C compiler alone")]
+    let _ = rustls::crypto::ring::default_provider().install_default();
+    let read = |path: &Path| {
+        std::fs::read(path)
+            .map_err(|error| Error::invalid(format!("cannot read {path:?}: {error}")))
+    };
+    let mut options = match &files.ca {
+        Some(ca) => TlsOptions::new().ca_certificate(Certificate::from_pem(read(ca)?)),
+        None => TlsOptions::new().with_webpki_roots(),
+    };
+    if let Some((certificate, key)) = &files.identity {
+        options = options.identity(Identity::from_pem(read(certificate)?, read(key)?));
+    }
+    Ok(options)
+}
+
+pub(super) struct Link {
+    pub client: Client,
+    /// Cancelled once the link is no longer trusted. Requests already on it may still finish.
+    pub retired: CancellationToken,
+}
+
+pub(super) struct Connection(Arc<Mutex<Dialler>>);
+
+struct Dialler {
+    target: Target,
+    probe: String,
+    link: Option<Arc<Link>>,
+}
+
+impl Connection {
+    pub fn new(target: Target, probe: String) -> Self {
+        Self(Arc::new(Mutex::new(Dialler { target, probe, link: None })))
+    }
+
+    pub async fn link(&self) -> Result<Arc<Link>> {
+        let mut dialler = self.0.clone().lock_owned().await;
+        if let Some(link) = dialler.link.as_ref().filter(|link| !link.retired.is_cancelled()) {
+            return Ok(link.clone());
+        }
+        // In a task of its own, since a login can take longer than a renewal is willing to wait.
+        let dial = tokio::spawn(async move {
+            let client = dialler.target.dial(&dialler.probe).await?;
+            let link = Arc::new(Link { client, retired: CancellationToken::new() });
+            Ok(dialler.link.insert(link).clone())
+        });
+        dial.await.map_err(|error| Error::wrap(ErrorKind::Unavailable, error))?
+    }
+
+    /// Sends a request once. Being dropped counts against the member: it means a timeout.
+    pub async fn call<T, F>(&self, request: impl FnOnce(&Client) -> F) -> Result<T>
+    where
+        F: Future<Output = Result<T, etcd_client::Error>>,
+    {
+        let link = self.link().await?;
+        let suspicion = link.retired.clone().drop_guard();
+        let outcome = request(&link.client).await.map_err(classify);
+        if outcome.as_ref().err().is_none_or(|error| error.kind() == ErrorKind::Stale) {
+            suspicion.disarm();
+        }
+        outcome
+    }
+
+    pub async fn txn(&self, txn: Txn) -> Result<TxnResponse> {
+        self.call(|client| {
+            let mut kv = client.kv_client().max_decoding_message_size(MAX_REPLY);
+            async move { kv.txn(txn).await }
+        })
+        .await
+    }
+
+    /// For a transaction that is safe to send twice: the member may have died since its last use.
+    pub async fn repeatable(&self, txn: Txn) -> Result<TxnResponse> {
+        self.link().await?;
+        match self.txn(txn.clone()).await {
+            Err(error) if error.kind() == ErrorKind::Unavailable => self.txn(txn).await,
+            outcome => outcome,
+        }
+    }
+}

@@ -1,0 +1,219 @@
+//! Carries out a batch of ops as one transaction.
+
+use std::collections::hash_map;
+use std::time::Duration;
+
+use etcd_client::{Compare, CompareOp, GetOptions, PutOptions, Txn, TxnOp, TxnOpResponse};
+
+use super::error::malformed;
+use super::layout::{Entry, Value, encode};
+use super::lease::Shared;
+use super::store::{as_read, revision};
+use super::turns::{Line, Waiter};
+use crate::backend::{Op, Reply, Step};
+use crate::{Error, ErrorKind, Result};
+
+/// Polling only backs up the watch. A check reads the whole queue, so those far back poll less.
+const RECHECK: Duration = Duration::from_secs(1);
+const RECHECK_PER_PLACE: Duration = Duration::from_millis(20);
+
+pub(super) async fn run(shared: &Shared, ops: &[Op]) -> Result<Vec<Reply>> {
+    let mut flight = Flight { shared, answered: false };
+    let keys: Vec<_> = ops.iter().map(|op| prepare(shared, op)).collect();
+    let mut outcome = commit(shared, ops, &keys).await?;
+    let mut replies = Vec::with_capacity(ops.len());
+    for (op, key) in ops.iter().zip(&keys) {
+        replies.push(match (op.step, key) {
+            (Step::Join, Some(_)) => outcome.joined(op)?,
+            (Step::Try, Some(_)) => outcome.tried()?,
+            (Step::Check, Some(_)) => outcome.checked(op).await?,
+            (Step::Release, Some(_)) => outcome.next().map(|_| Reply::Absent)?,
+            // It landed after the client had given it up, so its key has to be looked for.
+            (Step::Release, None) => {
+                shared.store.remove(&op.name, op.grant).await.map(|_| Reply::Absent)?
+            }
+            (_, None) => Reply::Absent,
+        });
+    }
+    let mut state = shared.state.lock();
+    for (op, reply) in ops.iter().zip(&replies) {
+        match reply {
+            Reply::Granted(_) => state.slots.set_granted(&op.name, op.grant),
+            Reply::Absent => state.slots.vacate(&op.name, op.grant),
+            _ => {}
+        }
+        shared.announce(&mut state, &op.name);
+    }
+    flight.answered = true;
+    Ok(replies)
+}
+
+/// Retires the spellings of an exchange's keys if it fails or is dropped, as it may yet land.
+struct Flight<'a> {
+    shared: &'a Shared,
+    answered: bool,
+}
+
+impl Drop for Flight<'_> {
+    fn drop(&mut self) {
+        if !self.answered {
+            self.shared.state.lock().slots.start_era();
+        }
+    }
+}
+
+/// Returns the entry's key, unless the lease has no record of it.
+fn prepare(shared: &Shared, Op { step, name, grant }: &Op) -> Option<String> {
+    let mut state = shared.state.lock();
+    if matches!(step, Step::Join | Step::Try) {
+        state.slots.occupy(name, *grant);
+    } else if let Some(line) = state.lines.get_mut(name) {
+        // The watch must not grant one number while a check settles on another.
+        line.remove(*grant);
+    }
+    Some(shared.store.layout.queue(name) + &state.slots.suffix(name, *grant)?)
+}
+
+/// Sends the ops on condition that the issuer is as last read, and again if it was not.
+async fn commit<'a>(
+    shared: &'a Shared,
+    ops: &[Op],
+    keys: &[Option<String>],
+) -> Result<Outcome<'a>> {
+    loop {
+        let (issuer, seen) = {
+            let state = shared.state.lock();
+            (state.issuer.clone(), state.revision)
+        };
+        let mut requests = Vec::with_capacity(2 * ops.len());
+        for (op, key) in ops.iter().zip(keys) {
+            if let Some(key) = key {
+                translate(shared, op, key, issuer.offset, &mut requests);
+            }
+        }
+        let txn = Txn::new().when([issuer.unchanged]).and_then(requests);
+        let reply = shared.store.connection.txn(txn).await?;
+        let revision = revision(&reply)?;
+        if revision < seen {
+            return Err(restored());
+        }
+        if reply.succeeded() {
+            let mut state = shared.state.lock();
+            state.revision = state.revision.max(revision);
+            let replies = reply.op_responses().into_iter();
+            return Ok(Outcome { shared, revision, offset: issuer.offset, replies });
+        }
+        let (issuer, _) = shared.store.issuer().await?;
+        shared.state.lock().issuer = issuer;
+    }
+}
+
+fn translate(shared: &Shared, op: &Op, key: &str, offset: i64, requests: &mut Vec<TxnOp>) {
+    let queue = || shared.store.layout.queue(&op.name);
+    let read_queue = |options: GetOptions| TxnOp::get(queue(), Some(options.with_prefix()));
+    let create = || {
+        let value = encode(&Value::new(op.grant, offset, shared.terms.holder.clone()));
+        TxnOp::put(key, value, Some(PutOptions::new().with_lease(shared.id).with_prev_key()))
+    };
+    match op.step {
+        Step::Join => requests.extend([create(), read_queue(GetOptions::new().with_count_only())]),
+        Step::Try => {
+            let empty = Compare::version(queue(), CompareOp::Equal, 0).with_prefix();
+            requests.push(TxnOp::txn(Txn::new().when([empty]).and_then([create()])));
+        }
+        Step::Check => {
+            requests
+                .extend([TxnOp::get(key, None), read_queue(GetOptions::new().with_keys_only())]);
+        }
+        Step::Release => requests.push(TxnOp::delete(key, None)),
+    }
+}
+
+/// A committed transaction, whose replies are read off in the order of [`translate`].
+struct Outcome<'a> {
+    shared: &'a Shared,
+    revision: i64,
+    offset: i64,
+    replies: std::vec::IntoIter<TxnOpResponse>,
+}
+
+impl Outcome<'_> {
+    fn next(&mut self) -> Result<TxnOpResponse> {
+        self.replies.next().ok_or_else(malformed)
+    }
+
+    /// The number of each entry that the transaction created.
+    fn number(&self) -> i64 {
+        self.revision.saturating_add(self.offset)
+    }
+
+    fn joined(&mut self, op: &Op) -> Result<Reply> {
+        match self.next()? {
+            TxnOpResponse::Put(put) if put.prev_key().is_none() => {}
+            TxnOpResponse::Put(_) => return Err(restored()),
+            _ => return Err(malformed()),
+        }
+        let others = as_read(self.replies.next())?.count() - 1;
+        Ok(match usize::try_from(others).map_err(|_| malformed())? {
+            0 => Reply::Granted(self.number()),
+            ahead => self.wait(op, self.revision, ahead, Some(self.number())),
+        })
+    }
+
+    fn tried(&mut self) -> Result<Reply> {
+        match self.next()? {
+            TxnOpResponse::Txn(taken) if taken.succeeded() => Ok(Reply::Granted(self.number())),
+            TxnOpResponse::Txn(_) => Ok(Reply::Absent),
+            _ => Err(malformed()),
+        }
+    }
+
+    async fn checked(&mut self, op: &Op) -> Result<Reply> {
+        let (own, queue) = (as_read(self.replies.next())?, as_read(self.replies.next())?);
+        let Some(stored) = own.kvs().first() else { return Ok(Reply::Absent) };
+        let entry = self.shared.store.layout.entry(stored)?;
+        if entry.grant != op.grant {
+            return Err(restored());
+        }
+        let ahead = queue.kvs().iter().filter(|key| key.create_revision() < entry.created).count();
+        let current = entry.value.offset >= self.offset;
+        if ahead > 0 {
+            Ok(self.wait(op, entry.created, ahead, current.then(|| entry.number())))
+        } else if current || self.shared.state.lock().slots.is_granted(&op.name, op.grant) {
+            Ok(Reply::Granted(entry.number()))
+        } else {
+            self.renumber(entry).await
+        }
+    }
+
+    /// Grants an entry that waited through a raise, once its key says which number it got.
+    async fn renumber(&self, mut entry: Entry) -> Result<Reply> {
+        entry.value.offset = self.offset;
+        let on_lease = PutOptions::new().with_lease(self.shared.id);
+        let rewrite = Txn::new()
+            .when([Compare::mod_revision(&*entry.key, CompareOp::Equal, entry.modified)])
+            .and_then([TxnOp::put(&*entry.key, encode(&entry.value), Some(on_lease))]);
+        let rewritten = self.shared.store.connection.txn(rewrite).await?.succeeded();
+        Ok(if rewritten { Reply::Granted(entry.number()) } else { Reply::Again })
+    }
+
+    fn wait(&self, op: &Op, created: i64, ahead: usize, number: Option<i64>) -> Reply {
+        let mut state = self.shared.state.lock();
+        let line = match state.lines.entry(op.name.clone()) {
+            hash_map::Entry::Occupied(line) => line.into_mut(),
+            hash_map::Entry::Vacant(line) => {
+                self.shared.new_line.notify_one();
+                line.insert(Line::default())
+            }
+        };
+        let (grant, as_of) = (op.grant, self.revision);
+        line.add(Waiter { grant, created, as_of, ahead: Some(ahead), number });
+        let places = u32::try_from(ahead).unwrap_or(u32::MAX);
+        Reply::Waiting { recheck: (RECHECK + RECHECK_PER_PLACE * places).min(self.shared.ttl / 2) }
+    }
+}
+
+/// A snapshot can bring a lease back with keys that its client has long since released.
+fn restored() -> Error {
+    Error::new(ErrorKind::Stale, "etcd has gone back in time, as after a restore or a wipe")
+}

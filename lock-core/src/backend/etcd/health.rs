@@ -1,0 +1,99 @@
+//! What an operator should know about the cluster.
+
+use etcd_client::{Compare, CompareOp, GetOptions, Txn, TxnOp};
+
+use super::store::Store;
+use crate::{ErrorKind, Finding, Result};
+
+/// etcd's default storage quota. Before 3.6 it does not report the real one.
+const DEFAULT_QUOTA: i64 = 2 << 30;
+
+/// So many revisions of locks take about a quarter of the default quota.
+const LONG_HISTORY: i64 = 1_000_000;
+
+pub(super) async fn check(store: &Store) -> Result<Vec<Finding>> {
+    let (_, revision) = store.issuer().await?;
+    let mut findings = vec![privileges(store).await?, compaction(store, revision).await?];
+    match cluster(store).await {
+        Ok(more) => findings.extend(more),
+        Err(error) if error.kind() == ErrorKind::Invalid => findings.push(Finding::warning(
+            "replicas",
+            "this user may not see the members or their status",
+            "run the check as a user with the root role",
+        )),
+        Err(error) => return Err(error),
+    }
+    Ok(findings)
+}
+
+async fn privileges(store: &Store) -> Result<Finding> {
+    let root = store.layout.root();
+    // etcd checks the privileges for a branch that it does not take, too.
+    let all = etcd_client::DeleteOptions::new().with_prefix().with_prev_key();
+    let never = Txn::new()
+        .when([Compare::version(root, CompareOp::Less, 0)])
+        .and_then([TxnOp::delete(root, Some(all))]);
+    match store.connection.repeatable(never).await {
+        Ok(_) => Ok(Finding::ok("privileges", format!("may read and write {root}"))),
+        Err(error) if error.kind() == ErrorKind::Invalid => Ok(Finding::problem(
+            "privileges",
+            format!("may not read and write all of {root}"),
+            format!("etcdctl role grant-permission ROLE --prefix readwrite {root}"),
+        )),
+        Err(error) => Err(error),
+    }
+}
+
+async fn compaction(store: &Store, revision: i64) -> Result<Finding> {
+    let is_long = store.connection.call(|client| {
+        let (mut kv, old) = (client.kv_client(), revision - LONG_HISTORY);
+        let then = GetOptions::new().with_revision(old);
+        // Reading a compacted revision is an error.
+        async move { Ok(old > 0 && kv.get(store.layout.issuer(), Some(then)).await.is_ok()) }
+    });
+    Ok(match is_long.await? {
+        false => Finding::ok("compaction", format!("under {LONG_HISTORY} revisions are kept")),
+        true => Finding::warning(
+            "compaction",
+            format!("over {LONG_HISTORY} revisions are kept, and every lock adds to them"),
+            "start etcd with --auto-compaction-mode=periodic --auto-compaction-retention=5m",
+        ),
+    })
+}
+
+async fn cluster(store: &Store) -> Result<[Finding; 3]> {
+    let asked = store.connection.call(|client| {
+        let mut client = client.clone();
+        async move { Ok((client.status().await?, client.member_list().await?)) }
+    });
+    let (status, members) = asked.await?;
+
+    let version = status.version();
+    let durability = match status.errors() {
+        [] => Finding::ok("durability", format!("etcd {version} commits to a majority's disks")),
+        alarms => Finding::problem(
+            "durability",
+            format!("etcd {version} reports {}", alarms.join("; ").escape_debug()),
+            "mend the cause, then run `etcdctl alarm disarm`",
+        ),
+    };
+
+    let voters = members.members().iter().filter(|member| !member.is_learner()).count();
+    let detail = format!("voting members: {voters}");
+    let replicas = match voters {
+        3.. => Finding::ok("replicas", detail),
+        _ => Finding::warning("replicas", detail, "run three, so that one may fail"),
+    };
+
+    let quota = Some(status.db_size_quota()).filter(|&quota| quota > 0).unwrap_or(DEFAULT_QUOTA);
+    let detail = format!("the database takes {} MiB", status.db_size() >> 20);
+    let storage = match status.db_size() < quota / 5 * 4 {
+        true => Finding::ok("storage", detail),
+        false => Finding::warning(
+            "storage",
+            detail,
+            "compact and defragment it, or check that --quota-backend-bytes leaves room",
+        ),
+    };
+    Ok([durability, replicas, storage])
+}

@@ -1,0 +1,166 @@
+//! An etcd lease, and what the client knows of the keys on it.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use etcd_client::{GetOptions, LeaseGrantOptions, LeaseTimeToLiveOptions, Txn, TxnOp};
+use parking_lot::Mutex;
+use tokio::sync::Notify;
+use tokio::task::JoinHandle;
+use tonic::Code;
+
+use super::error::lease_gone;
+use super::slots::Slots;
+use super::store::{MAX_TXN_OPS, Reading, Store, as_read};
+use super::turns::{Line, Turn};
+use super::{exchange, watch};
+use crate::backend::{Lease, Limits, Op, Reply, Scope, Terms};
+use crate::{GrantId, Name, Result};
+
+pub(super) struct EtcdLease {
+    shared: Arc<Shared>,
+    watcher: JoinHandle<()>,
+}
+
+/// What the lease's requests and its watch have in common.
+pub(super) struct Shared {
+    pub store: Arc<Store>,
+    pub id: i64,
+    pub ttl: Duration,
+    pub terms: Terms,
+    pub state: Mutex<State>,
+    pub new_line: Notify,
+}
+
+pub(super) struct State {
+    pub slots: Slots,
+    /// The names that are watched, or soon will be.
+    pub lines: HashMap<Name, Line>,
+    /// As last read. Each exchange checks that it still holds.
+    pub issuer: Reading,
+    /// The highest that any exchange has seen.
+    pub revision: i64,
+}
+
+impl Shared {
+    /// Tells the client if its oldest waiter for `name` has the lock, or should ask.
+    pub fn announce(&self, state: &mut State, name: &Name) {
+        match state.lines.get_mut(name).and_then(Line::turn) {
+            Some(Turn::Granted(grant, number)) => {
+                state.slots.set_granted(name, grant);
+                self.terms.notifier.granted(grant, number);
+            }
+            Some(Turn::Unsure(grant)) => self.terms.notifier.wake(grant),
+            None => {}
+        }
+    }
+}
+
+impl EtcdLease {
+    pub async fn grant(store: Arc<Store>, terms: Terms) -> Result<Self> {
+        let (issuer, revision) = store.issuer().await?;
+        // Random, because a wiped server could give a number of its own choosing out again.
+        let id = (terms.id as i64 & i64::MAX).max(1);
+        let seconds = terms.ttl.as_secs_f64().ceil() as i64;
+        let granted = store.connection.call(|client| {
+            let mut leases = client.lease_client();
+            async move { leases.grant(seconds, Some(LeaseGrantOptions::new().with_id(id))).await }
+        });
+        let ttl = Duration::from_secs(granted.await?.ttl().try_into().unwrap_or(0));
+        let state = State { slots: Slots::new(id), lines: HashMap::new(), issuer, revision };
+        let (state, new_line) = (Mutex::new(state), Notify::new());
+        let shared = Arc::new(Shared { store, id, ttl, terms, state, new_line });
+        let watched = shared.clone();
+        Ok(Self { shared, watcher: tokio::spawn(async move { watch::run(&watched).await }) })
+    }
+
+    async fn keys(&self) -> Result<Vec<Vec<u8>>> {
+        let Shared { store, id, .. } = &*self.shared;
+        let listed = store.connection.call(|client| {
+            let mut leases = client.lease_client();
+            async move {
+                let with_keys = LeaseTimeToLiveOptions::new().with_keys();
+                match leases.time_to_live(*id, Some(with_keys)).await {
+                    Err(etcd_client::Error::GRpcStatus(s)) if s.code() == Code::OutOfRange => {
+                        Ok(None)
+                    }
+                    listed => listed.map(Some),
+                }
+            }
+        });
+        match listed.await? {
+            Some(lease) if lease.ttl() < 0 => Err(lease_gone()),
+            Some(lease) => Ok(lease.keys().to_vec()),
+            // The driver caps that reply at 4 MiB. A range read has no such cap.
+            None => {
+                let all = store.scan(Scope::Prefix(""), GetOptions::new()).await?;
+                let ours = all.into_iter().filter(|stored| stored.lease() == *id);
+                Ok(ours.map(|stored| stored.into_key_value().0).collect())
+            }
+        }
+    }
+}
+
+#[async_trait]
+impl Lease for EtcdLease {
+    fn ttl(&self) -> Duration {
+        self.shared.ttl
+    }
+
+    fn limits(&self) -> Limits {
+        // An op takes at most two of a transaction's operations.
+        Limits { batch: MAX_TXN_OPS / 2, parallel: 2 }
+    }
+
+    async fn renew(&self) -> Result<()> {
+        let renewal = self.shared.store.connection.call(|client| {
+            let mut leases = client.lease_client();
+            // Opening the stream renews once and awaits the answer.
+            async move { leases.keep_alive(self.shared.id).await }
+        });
+        renewal.await.map(drop)
+    }
+
+    async fn exchange(&self, ops: &[Op]) -> Result<Vec<Reply>> {
+        exchange::run(&self.shared, ops).await
+    }
+
+    async fn entries(&self) -> Result<Vec<(Name, GrantId)>> {
+        let Shared { store, state, .. } = &*self.shared;
+        let (mut entries, mut strays) = (Vec::new(), Vec::new());
+        for key in self.keys().await? {
+            let Some((name, suffix)) = store.layout.split(&key) else { continue };
+            let Ok(name) = Name::new(name) else { continue };
+            match state.lock().slots.occupant(&name, suffix) {
+                Some(grant) => entries.push((name, grant)),
+                None => strays.push(TxnOp::get(key, None)),
+            }
+        }
+        // These landed late, or were released a moment ago. Only their values name their grants.
+        for reads in strays.chunks(MAX_TXN_OPS) {
+            for read in store.connection.txn(Txn::new().and_then(reads)).await?.op_responses() {
+                for stored in as_read(Some(read))?.kvs() {
+                    let entry = store.layout.entry(stored)?;
+                    entries.push((entry.name, entry.grant));
+                }
+            }
+        }
+        Ok(entries)
+    }
+
+    async fn close(&self) -> Result<()> {
+        let revocation = self.shared.store.connection.call(|client| {
+            let mut leases = client.lease_client();
+            async move { leases.revoke(self.shared.id).await }
+        });
+        revocation.await.map(drop)
+    }
+}
+
+impl Drop for EtcdLease {
+    fn drop(&mut self) {
+        self.watcher.abort();
+    }
+}

@@ -1,0 +1,83 @@
+//! Locks on etcd: one key per entry, on the client's lease, queued by create revision.
+//!
+//! Joining a queue creates a key and counts the keys of that name in one transaction. A waiter
+//! then counts down as its watch reports older keys deleted, so a hand-off takes no read.
+
+mod connection;
+mod error;
+mod exchange;
+mod health;
+mod layout;
+mod lease;
+mod slots;
+mod store;
+mod turns;
+mod watch;
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use etcd_client::{Client, DeleteOptions, Txn, TxnOp};
+
+use self::connection::{Connection, Target};
+use self::layout::Layout;
+use self::lease::EtcdLease;
+use self::store::Store;
+use super::{Backend, Lease, Record, Scope, Terms};
+use crate::{Finding, GrantId, Name, Namespace, Result, Source, Url};
+
+pub(crate) async fn connect(url: &Url, namespace: Namespace) -> Result<Arc<dyn Backend>> {
+    start(Target::from_url(url)?, &namespace).await
+}
+
+/// Uses the client as it is configured. Switch on its `with_require_leader` and, with a login,
+/// its `with_auto_token_refresh`.
+impl Source for Client {
+    async fn into_backend(self, namespace: Namespace) -> Result<Arc<dyn Backend>> {
+        start(Target::Given(Box::new(self)), &namespace).await
+    }
+}
+
+async fn start(target: Target, namespace: &Namespace) -> Result<Arc<dyn Backend>> {
+    let layout = Layout::new(namespace);
+    let store = Store { connection: Connection::new(target, layout.issuer()), layout };
+    store.issuer().await?;
+    Ok(Arc::new(Etcd(Arc::new(store))))
+}
+
+struct Etcd(Arc<Store>);
+
+#[async_trait]
+impl Backend for Etcd {
+    async fn open(&self, terms: Terms) -> Result<Box<dyn Lease>> {
+        Ok(Box::new(EtcdLease::grant(self.0.clone(), terms).await?))
+    }
+
+    async fn inspect(&self, scope: Scope<'_>) -> Result<Vec<Record>> {
+        let queues = self.0.queues(scope).await?;
+        let places = queues.into_iter().flat_map(|queue| queue.into_iter().enumerate());
+        Ok(places.map(|(place, entry)| entry.into_record(place == 0)).collect())
+    }
+
+    async fn remove(&self, name: &Name, grant: GrantId) -> Result<bool> {
+        self.0.remove(name, grant).await
+    }
+
+    async fn watermark(&self) -> Result<i64> {
+        let (issuer, revision) = self.0.issuer().await?;
+        Ok(revision.saturating_add(issuer.offset))
+    }
+
+    async fn raise(&self, floor: i64) -> Result<()> {
+        self.0.raise(floor).await
+    }
+
+    async fn erase(&self) -> Result<()> {
+        let all = TxnOp::delete(self.0.layout.root(), Some(DeleteOptions::new().with_prefix()));
+        self.0.connection.repeatable(Txn::new().and_then([all])).await.map(drop)
+    }
+
+    async fn check(&self) -> Result<Vec<Finding>> {
+        health::check(&self.0).await
+    }
+}

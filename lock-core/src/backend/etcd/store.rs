@@ -1,0 +1,140 @@
+//! One namespace, as seen from outside any lease: its issuer and its queues.
+
+use etcd_client::{
+    Compare, CompareOp, GetOptions, GetResponse, KeyValue, PutOptions, Txn, TxnOp, TxnOpResponse,
+    TxnResponse,
+};
+
+use super::connection::Connection;
+use super::error::malformed;
+use super::layout::{Entry, Issuer, Layout, decode, encode};
+use crate::backend::Scope;
+use crate::{GrantId, Name, Result};
+
+/// etcd's default `--max-txn-ops`. A nested transaction gets what its parent leaves of it.
+pub(super) const MAX_TXN_OPS: usize = 128;
+
+pub(super) struct Store {
+    pub connection: Connection,
+    pub layout: Layout,
+}
+
+/// The issuer as it was read.
+#[derive(Clone)]
+pub(super) struct Reading {
+    pub offset: i64,
+    /// Holds for as long as the issuer stays so. It compares values, as revisions can be reused.
+    pub unchanged: Compare,
+}
+
+impl Store {
+    /// Reads the issuer, creating it if it is missing, and the current revision.
+    pub async fn issuer(&self) -> Result<(Reading, i64)> {
+        let key = self.layout.issuer();
+        let read = TxnOp::get(&*key, None);
+        let mut reply = self.connection.repeatable(Txn::new().and_then([read.clone()])).await?;
+        if last_read(&reply)?.kvs().is_empty() {
+            let create = Txn::new()
+                .when([Compare::version(&*key, CompareOp::Equal, 0)])
+                .and_then([TxnOp::put(&*key, encode(&Issuer::new(0)), None), read.clone()])
+                .or_else([read]);
+            reply = self.connection.repeatable(create).await?;
+        }
+        let stored = last_read(&reply)?.take_kvs().pop().ok_or_else(malformed)?;
+        let Issuer { offset, .. } = decode(&stored)?;
+        let unchanged = Compare::value(key, CompareOp::Equal, stored.value());
+        Ok((Reading { offset, unchanged }, revision(&reply)?))
+    }
+
+    /// The keys in `scope`, all as of one revision.
+    pub async fn scan(&self, scope: Scope<'_>, options: GetOptions) -> Result<Vec<KeyValue>> {
+        let read = TxnOp::get(self.layout.scope(scope), Some(options.with_prefix()));
+        let reply = self.connection.repeatable(Txn::new().and_then([read])).await?;
+        Ok(last_read(&reply)?.take_kvs())
+    }
+
+    /// The queues in `scope`, each with its holder first.
+    pub async fn queues(&self, scope: Scope<'_>) -> Result<Vec<Vec<Entry>>> {
+        let mut queues: Vec<Vec<Entry>> = Vec::new();
+        for stored in self.scan(scope, GetOptions::new()).await? {
+            let entry = self.layout.entry(&stored)?;
+            match queues.last_mut() {
+                Some(queue) if queue[0].name == entry.name => queue.push(entry),
+                _ if scope.covers(&entry.name) => queues.push(vec![entry]),
+                _ => {}
+            }
+        }
+        queues.iter_mut().for_each(|queue| queue.sort_by_key(|entry| entry.created));
+        Ok(queues)
+    }
+
+    pub async fn remove(&self, name: &Name, grant: GrantId) -> Result<bool> {
+        let queue = self.queues(Scope::Name(name)).await?.into_iter().flatten();
+        let Some(Entry { key, created, .. }) = { queue }.find(|entry| entry.grant == grant) else {
+            return Ok(false);
+        };
+        let delete = Txn::new()
+            .when([Compare::create_revision(&*key, CompareOp::Equal, created)])
+            .and_then([TxnOp::delete(key, None)]);
+        Ok(self.connection.txn(delete).await?.succeeded())
+    }
+
+    /// Lifts the offset until every entry, present or to come, would be granted above `floor`.
+    pub async fn raise(&self, floor: i64) -> Result<()> {
+        loop {
+            let (issuer, revision) = self.issuer().await?;
+            let queues = self.queues(Scope::Prefix("")).await?;
+            let before_all =
+                queues.iter().map(|queue| queue[0].created - 1).fold(revision, i64::min);
+            let needed = floor.saturating_sub(before_all);
+            if needed > issuer.offset {
+                let put = TxnOp::put(self.layout.issuer(), encode(&Issuer::new(needed)), None);
+                let lift = Txn::new().when([issuer.unchanged]).and_then([put]);
+                self.connection.repeatable(lift).await?;
+            } else if self.warn_waiters(&queues, issuer.offset).await? {
+                return Ok(());
+            }
+        }
+    }
+
+    /// Rewrites, unchanged, the key of each holder whose waiters joined under an older offset.
+    /// When a rewritten key goes, those behind it read the issuer before they take the lock.
+    ///
+    /// Returns `false` if a holder left first, in which case its successor needs the mark.
+    async fn warn_waiters(&self, queues: &[Vec<Entry>], offset: i64) -> Result<bool> {
+        let holders: Vec<_> = (queues.iter().filter_map(|queue| queue.split_first()))
+            .filter(|(_, waiters)| waiters.iter().any(|waiter| waiter.value.offset < offset))
+            .map(|(holder, _)| holder)
+            .filter(|holder| holder.modified == holder.created)
+            .collect();
+        let mut warned = true;
+        for holders in holders.chunks(MAX_TXN_OPS - 1) {
+            let marks = holders.iter().map(|Entry { key, created, .. }| {
+                let same = PutOptions::new().with_ignore_value().with_ignore_lease();
+                let mark = Txn::new()
+                    .when([Compare::create_revision(&**key, CompareOp::Equal, *created)])
+                    .and_then([TxnOp::put(&**key, "", Some(same))]);
+                TxnOp::txn(mark)
+            });
+            let marks = Txn::new().and_then(marks.collect::<Vec<_>>());
+            let replies = self.connection.repeatable(marks).await?.op_responses();
+            warned &= replies.iter().all(|r| matches!(r, TxnOpResponse::Txn(r) if r.succeeded()));
+        }
+        Ok(warned)
+    }
+}
+
+pub(super) fn revision(reply: &TxnResponse) -> Result<i64> {
+    reply.header().map(|header| header.revision()).ok_or_else(malformed)
+}
+
+pub(super) fn as_read(reply: Option<TxnOpResponse>) -> Result<GetResponse> {
+    match reply {
+        Some(TxnOpResponse::Get(read)) => Ok(read),
+        _ => Err(malformed()),
+    }
+}
+
+fn last_read(reply: &TxnResponse) -> Result<GetResponse> {
+    as_read(reply.op_responses().pop())
+}
