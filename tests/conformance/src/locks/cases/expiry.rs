@@ -14,6 +14,7 @@ use crate::{eventually, locks::Rig};
 cases!(Nothing: [
     a_frozen_holder_is_succeeded_and_learns_of_it,
     a_frozen_waiter_wakes_up_holding_nothing,
+    a_grant_that_outlived_its_lease_is_not_handed_out,
     many_dead_waiters_cost_one_ttl,
     an_expired_lease_never_revives,
     a_closed_lease_never_revives,
@@ -58,6 +59,22 @@ async fn a_frozen_waiter_wakes_up_holding_nothing(rig: Rig) -> Result<()> {
     let earlier = guard.token().number();
     guard.release().await?;
     rose(earlier, granted(late).await?.token().number())
+}
+
+/// The news of the grant waits in the frozen client's socket while the lock moves on.
+async fn a_grant_that_outlived_its_lease_is_not_handed_out(rig: Rig) -> Result<()> {
+    let (locks, sleeper) = (rig.client().await?, rig.process().await?);
+    let guard = take(&locks, NAME).await?;
+    let late = sleeper.spawn(wait_for_name);
+    until_waiters(&locks, 1).await?;
+    let frozen = sleeper.freeze().await?;
+    guard.release().await?;
+    let guard = take(&locks, NAME).await?;
+
+    drop(frozen);
+    until_waiters(&locks, 1).await?;
+    ensure!(!late.is_finished(), "the thawed waiter returned: {:?}", late.await);
+    holds(&guard, &locks).await
 }
 
 async fn many_dead_waiters_cost_one_ttl(rig: Rig) -> Result<()> {

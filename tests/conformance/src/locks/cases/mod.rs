@@ -11,9 +11,28 @@ macro_rules! cases {
     };
 }
 
+mod admin;
 mod exclusion;
 mod expiry;
+mod holding;
+mod issuer;
+mod leftovers;
+mod names;
+mod outages;
+mod owners;
 mod queueing;
 mod steps;
 
-pub const ALL: &[&[super::Case]] = &[exclusion::CASES, queueing::CASES, expiry::CASES];
+/// The slow ones come first, so that a runner with few threads does not end on them.
+pub const ALL: &[&[super::Case]] = &[
+    outages::CASES,
+    holding::CASES,
+    expiry::CASES,
+    leftovers::CASES,
+    exclusion::CASES,
+    queueing::CASES,
+    owners::CASES,
+    names::CASES,
+    admin::CASES,
+    issuer::CASES,
+];

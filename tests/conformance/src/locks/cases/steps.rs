@@ -10,7 +10,7 @@ use anyhow::{Context, Result, bail, ensure};
 use lock_core::{ErrorKind, Guard, Locks, Token};
 use tokio::{task::JoinHandle, time::timeout};
 
-use crate::eventually;
+use crate::{eventually, locks::rig::Tap};
 
 /// The lock of the cases that need only one.
 pub const NAME: &str = "item/42";
@@ -75,6 +75,11 @@ pub async fn until_empty(locks: &Locks) -> Result<()> {
         Ok(true)
     })
     .await
+}
+
+pub async fn until_renewed(tap: &Tap, times: usize) -> Result<()> {
+    let before = tap.counts().renewals;
+    eventually("the lease is renewed", || async { tap.counts().renewals >= before + times }).await
 }
 
 pub fn fails<T: Debug>(kind: ErrorKind, outcome: lock_core::Result<T>) -> Result<()> {

@@ -39,6 +39,11 @@ impl Rig {
         Locks::builder().ttl(LONG_TTL)
     }
 
+    /// The settings of a client that must keep its lease while a case waits for its renewals.
+    pub fn sturdy(&self) -> Builder {
+        Locks::builder().ttl(2 * self.fixture.short_ttl())
+    }
+
     /// The settings of a client that is meant to lose its lease.
     pub fn mortal(&self) -> Builder {
         Locks::builder().ttl(self.fixture.short_ttl())
