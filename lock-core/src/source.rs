@@ -40,7 +40,11 @@ impl Source for &Url {
             // mysql
             Scheme::MySql => "mysql",
 
-            // redis
+            #[cfg(feature = "redis")]
+            Scheme::Redis | Scheme::RedisSentinel | Scheme::RedisCluster => {
+                return crate::backend::redis::from_url(self, &namespace);
+            }
+            #[cfg(not(feature = "redis"))]
             Scheme::Redis | Scheme::RedisSentinel | Scheme::RedisCluster => "redis",
 
             // zookeeper

@@ -15,6 +15,8 @@
 pub(crate) mod etcd;
 pub(crate) mod memory;
 mod protocol;
+#[cfg(feature = "redis")]
+pub(crate) mod redis;
 
 use std::time::Duration;
 

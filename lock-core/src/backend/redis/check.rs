@@ -1,0 +1,67 @@
+//! The server settings that the locks depend on.
+
+use std::collections::HashMap;
+
+use redis::{AsyncConnectionConfig, InfoDict};
+
+use super::primary::{Primary, info, online_replicas};
+use crate::{Finding, Result};
+
+pub(super) async fn findings(primary: &Primary) -> Result<Vec<Finding>> {
+    let mut wire = primary.connect(&AsyncConnectionConfig::new()).await?.wire;
+    let info = info(&mut wire, &["memory", "persistence", "replication"]).await?;
+    // Hosted servers often withhold CONFIG.
+    let config = redis::cmd("CONFIG").arg("GET").arg("appendfsync").query_async(&mut wire).await;
+    let config: HashMap<String, String> = config.unwrap_or_default();
+    Ok(vec![
+        // Opening the client's lease has checked them.
+        Finding::ok("privileges", "the user may run every command that locking needs"),
+        durability(&info, config.get("appendfsync")),
+        eviction(&info),
+        replicas(online_replicas(&info)?, primary.settings.replicas),
+    ])
+}
+
+fn durability(info: &InfoDict, fsync: Option<&String>) -> Finding {
+    let detail = match (info.get("aof_enabled"), fsync.map(String::as_str)) {
+        (Some(1), Some("always")) => {
+            return Finding::ok("durability", "each grant is on disk before it is answered");
+        }
+        (Some(1), Some(fsync)) => format!("with appendfsync {fsync}, a power cut can lose locks"),
+        (Some(1), None) => "appendonly is on, but this user cannot read appendfsync".to_owned(),
+        _ => "appendonly is off, so a restart can lose locks".to_owned(),
+    };
+    Finding::warning("durability", detail, "set `appendonly yes` and `appendfsync always`")
+}
+
+fn eviction(info: &InfoDict) -> Finding {
+    let policy: String = info.get("maxmemory_policy").unwrap_or_default();
+    // No key of ours has an expiry, so the volatile policies pass them by.
+    if policy.starts_with("allkeys") && info.get("maxmemory") != Some(0_u64) {
+        let detail = format!("maxmemory-policy {policy} can evict a held lock");
+        Finding::problem("eviction", detail, "set `maxmemory-policy noeviction`")
+    } else {
+        Finding::ok("eviction", "the server does not evict locks")
+    }
+}
+
+fn replicas(online: usize, wanted: Option<usize>) -> Finding {
+    match wanted.unwrap_or(online.min(1)) {
+        needed if needed > online => Finding::problem(
+            "replicas",
+            format!("a grant needs {needed}, and the primary has {online}"),
+            "bring the replicas back, or lower `replicas` in the URL",
+        ),
+        0 if online > 0 => Finding::warning(
+            "replicas",
+            "grants do not wait for a replica, so a failover can lose them",
+            "remove `replicas=0` from the URL",
+        ),
+        0 => Finding::warning(
+            "replicas",
+            "the primary has no replica, so the locks go down with it",
+            "add one, under Sentinel or in a Cluster",
+        ),
+        needed => Finding::ok("replicas", format!("a grant waits for {needed} of {online}")),
+    }
+}

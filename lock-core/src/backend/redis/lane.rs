@@ -1,0 +1,134 @@
+//! Runs scripts on the primary, over a connection that is replaced after any doubt.
+
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use redis::aio::MultiplexedConnection;
+use redis::{AsyncConnectionConfig, Cmd, FromRedisValue, RedisError, RedisResult, ToRedisArgs};
+
+use super::error::classify;
+use super::primary::{Connection, Primary};
+use super::scripts::{Keys, SWEEP, Script};
+use crate::{Error, Result};
+
+/// Below the shortest time that the client allows an exchange, so that the error can say why.
+const WAIT_MILLIS: u32 = 750;
+
+/// Requests on one lane never hold up those on another.
+pub(super) struct Lane {
+    pub primary: Arc<Primary>,
+    connection: Mutex<Option<Connection>>,
+}
+
+impl Lane {
+    pub fn new(primary: &Arc<Primary>) -> Self {
+        Self { primary: primary.clone(), connection: Mutex::default() }
+    }
+
+    pub async fn wire(&self) -> Result<MultiplexedConnection> {
+        let kept = self.connection.lock().clone();
+        if let Some(connection) = kept.filter(|kept| self.primary.is_current(kept)) {
+            return Ok(connection.wire);
+        }
+        // Boxed, or every request would carry the large future of a rare event.
+        let connection = Box::pin(self.primary.connect(&AsyncConnectionConfig::new())).await?;
+        Ok(self.connection.lock().insert(connection).wire.clone())
+    }
+
+    /// Runs a script once, and waits for `replicas` to have its writes. The inner result says
+    /// whether they do.
+    pub async fn run_once<T: FromRedisValue>(
+        &self,
+        script: &Script,
+        args: impl Fn(&mut Cmd),
+        replicas: usize,
+    ) -> Result<(T, Result<()>)> {
+        let mut wire = self.wire().await?;
+        let doubt = Doubt(self);
+        let ran = evaluate(&mut wire, &self.primary.keys, script, args, replicas).await;
+        let (reply, acknowledged) = ran.map_err(classify)?;
+        std::mem::forget(doubt);
+        if acknowledged >= replicas {
+            return Ok((reply, Ok(())));
+        }
+        let shortfall = format!(
+            "{acknowledged} of the {replicas} Redis replicas needed acknowledged the write \
+             within {WAIT_MILLIS} ms"
+        );
+        Ok((reply, Err(Error::unavailable(shortfall))))
+    }
+
+    /// Like [`run_once`](Self::run_once) for a script that is safe to repeat, which it does if the
+    /// connection had been closed or the slot had moved since the last request.
+    pub async fn run_replicated<T: FromRedisValue>(
+        &self,
+        script: &Script,
+        args: impl ToRedisArgs,
+        replicas: usize,
+    ) -> Result<T> {
+        let run = || self.run_once(script, |command| _ = command.arg(&args), replicas);
+        let outdated = |error: &Error| {
+            let cause = error.get_ref().and_then(|cause| cause.downcast_ref::<RedisError>());
+            cause.is_some_and(|cause| cause.is_connection_dropped() || cause.is_cluster_error())
+        };
+        let (reply, replicated) = match run().await {
+            Err(error) if outdated(&error) => run().await?,
+            ran => ran?,
+        };
+        replicated.map(|()| reply)
+    }
+
+    /// Runs a script that is safe to repeat.
+    pub async fn run<T: FromRedisValue>(
+        &self,
+        script: &Script,
+        args: impl ToRedisArgs,
+    ) -> Result<T> {
+        self.run_replicated(script, args, 0).await
+    }
+
+    /// Ends a lease and removes its entries, a page at a time so that the server stays responsive.
+    pub async fn sweep(&self, lease: &str) -> Result<()> {
+        while self.run(&SWEEP, lease).await? {}
+        Ok(())
+    }
+}
+
+/// Discards the lane's connection if a request fails or is cancelled.
+struct Doubt<'a>(&'a Lane);
+
+impl Drop for Doubt<'_> {
+    fn drop(&mut self) {
+        self.0.connection.lock().take();
+    }
+}
+
+/// One round trip for a script and its `WAIT`, or two if the server has forgotten the script.
+pub(super) async fn evaluate<T: FromRedisValue>(
+    wire: &mut MultiplexedConnection,
+    keys: &Keys,
+    script: &Script,
+    args: impl Fn(&mut Cmd),
+    replicas: usize,
+) -> RedisResult<(T, usize)> {
+    let mut cached = true;
+    loop {
+        let mut command = script.command(keys, cached);
+        args(&mut command);
+        let (reply, acknowledged) = if replicas == 0 {
+            (wire.send_packed_command(&command).await?, redis::Value::Int(0))
+        } else {
+            let mut both = redis::pipe();
+            both.add_command(command).cmd("WAIT").arg(replicas).arg(WAIT_MILLIS);
+            let mut replies = wire.send_packed_commands(&both, 0, 2).await?.into_iter();
+            (replies.next().unwrap_or_default(), replies.next().unwrap_or_default())
+        };
+        match reply.extract_error() {
+            Err(error) if cached && error.code() == Some("NOSCRIPT") => cached = false,
+            reply => {
+                let reply = redis::from_redis_value(reply?)?;
+                return Ok((reply, redis::from_redis_value(acknowledged.extract_error()?)?));
+            }
+        }
+    }
+}

@@ -1,0 +1,121 @@
+//! One client's lease and its entries.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use redis::{Cmd, RedisWrite};
+use tokio::task::JoinSet;
+
+use super::error::parse;
+use super::lane::Lane;
+use super::listener::Listener;
+use super::primary::Primary;
+use super::scripts::{ENTRIES, EXCHANGE, OPEN, RENEW};
+use crate::backend::{Lease, Limits, Op, Reply, Step, Terms};
+use crate::{GrantId, Name, Result};
+
+/// The longest that a lost notification can delay a waiter.
+const MAX_RECHECK: Duration = Duration::from_secs(1);
+
+pub(super) struct RedisLease {
+    id: String,
+    ttl: Duration,
+    work: Lane,
+    /// Apart from `work`, where a `WAIT` holds up everything behind it.
+    renewal: Lane,
+    /// Aborts the listener when dropped.
+    _listener: JoinSet<()>,
+}
+
+impl RedisLease {
+    pub async fn open(primary: &Arc<Primary>, terms: Terms) -> Result<Self> {
+        let Terms { id, ttl, holder, notifier } = terms;
+        let id = format!("{id:032x}");
+        let (work, renewal) = (Lane::new(primary), Lane::new(primary));
+        let listener = Listener::new(primary, &id, notifier);
+        let (subscription, ..) =
+            tokio::try_join!(listener.subscribe(), work.wire(), renewal.wire())?;
+
+        let args = |command: &mut Cmd| _ = command.arg(&id).arg(micros(ttl)).arg(holder.encode());
+        let ((), _) = renewal.run_once(&OPEN, args, 0).await?;
+        let mut task = JoinSet::new();
+        task.spawn(listener.run(subscription));
+        Ok(Self { id, ttl, work, renewal, _listener: task })
+    }
+
+    fn write_ops(&self, ops: &[Op], command: &mut Cmd) {
+        let letter = |op: &Op| match op.step {
+            Step::Join => 'j',
+            Step::Try => 't',
+            Step::Check => 'c',
+            Step::Release => 'r',
+        };
+        command.arg(&self.id).arg(ops.iter().map(letter).collect::<String>());
+        ops.iter().for_each(|op| command.write_arg(op.name.as_bytes()));
+        ops.iter().for_each(|op| command.write_arg_fmt(op.grant));
+    }
+
+    fn read_reply(&self, word: &str, replicated: &Result<()>) -> Result<Reply> {
+        Ok(match (word.strip_prefix('w'), replicated) {
+            _ if word == "-" => Reply::Absent,
+            (Some(left), _) => {
+                let holder_expires = Duration::from_micros(parse(left)?);
+                Reply::Waiting { recheck: holder_expires.min(self.ttl / 3).min(MAX_RECHECK) }
+            }
+            (None, Ok(())) => Reply::Granted(parse(word)?),
+            (None, Err(error)) => Reply::Failed(error.clone()),
+        })
+    }
+}
+
+#[async_trait]
+impl Lease for RedisLease {
+    fn ttl(&self) -> Duration {
+        self.ttl
+    }
+
+    fn limits(&self) -> Limits {
+        // The client prepares one batch while the server runs the other.
+        Limits { batch: 256, parallel: 2 }
+    }
+
+    async fn renew(&self) -> Result<()> {
+        self.renewal.run(&RENEW, (&self.id, micros(self.ttl))).await
+    }
+
+    async fn exchange(&self, ops: &[Op]) -> Result<Vec<Reply>> {
+        // Connecting may find another primary, with other replicas.
+        self.work.wire().await?;
+        let may_grant = ops.iter().any(|op| op.step != Step::Release);
+        let replicas = if may_grant { self.work.primary.acknowledgements() } else { 0 };
+        let args = |command: &mut Cmd| self.write_ops(ops, command);
+        let (words, replicated) = self.work.run_once::<String>(&EXCHANGE, args, replicas).await?;
+        words.split(' ').map(|word| self.read_reply(word, &replicated)).collect()
+    }
+
+    async fn entries(&self) -> Result<Vec<(Name, GrantId)>> {
+        // A scan may return an entry twice.
+        let mut entries = BTreeMap::new();
+        let mut cursor = 0;
+        loop {
+            let (next, page): (u64, String) = self.work.run(&ENTRIES, (&self.id, cursor)).await?;
+            for [grant, name] in page.split('\0').collect::<Vec<_>>().as_chunks().0 {
+                entries.insert(parse(grant)?, parse(name)?);
+            }
+            if next == 0 {
+                return Ok(entries.into_iter().map(|(grant, name)| (name, grant)).collect());
+            }
+            cursor = next;
+        }
+    }
+
+    async fn close(&self) -> Result<()> {
+        self.renewal.sweep(&self.id).await
+    }
+}
+
+fn micros(ttl: Duration) -> String {
+    ttl.as_nanos().div_ceil(1000).to_string()
+}

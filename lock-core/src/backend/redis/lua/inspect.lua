@@ -1,0 +1,33 @@
+-- Lists live entries. ARGV: no lease, a cursor, and either `name` and a name or `prefix` and one.
+-- Returns the next cursor and, joined by NUL, each entry's name, grant, number (empty for a
+-- waiter), age in microseconds and holder.
+
+local scope = ARGV[4]
+local cursor, page
+if ARGV[3] == 'name' then
+  cursor, page = '0', { scope, call('HGET', LOCKS, scope) }
+else
+  cursor, page = unpack(call('HSCAN', LOCKS, ARGV[2], 'COUNT', 500))
+end
+
+---@type string[], table<string, string>
+local rows, holders = {}, {}
+
+---@type fun(name: string, ticket: string, number: string, since: string)
+local function report(name, ticket, number, since)
+  local owner = lease_of(ticket)
+  if not remaining(owner) then return end
+  holders[owner] = holders[owner] or call('HGET', LEASE .. owner, HOLDER) or '{}'
+  local age = digits(math.max(now - since, 0))
+  rows[#rows + 1] = table.concat({ name, grant_of(ticket), number, age, holders[owner] }, '\0')
+end
+
+for i = 1, #page, 2 do
+  local name, entry = page[i], page[i + 1]
+  if entry and string.byte(name) ~= 0 and sub(name, 1, #scope) == scope then
+    report(name, entry, number_of(entry), sub(entry, 66, 81))
+    local queue = is_queued(entry) and call('ZRANGE', QUEUE .. name, 0, -1, 'WITHSCORES') or {}
+    for j = 1, #queue, 2 do report(name, queue[j], '', queue[j + 1]) end
+  end
+end
+return { cursor, table.concat(rows, '\0') }
