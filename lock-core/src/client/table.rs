@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::cell::{Cell, State};
+use super::grant::report_loss;
 use crate::backend::{Op, Reply, Step};
 use crate::{GrantId, Name};
 
@@ -31,6 +32,8 @@ struct Entry {
     sent: bool,
     /// Whether it is to be removed.
     abandoned: bool,
+    /// Whether it held the lock when its latest op was sent.
+    held_when_asked: bool,
 }
 
 /// One name's traffic. A single op per name is in flight, which keeps each entry's ops in order.
@@ -50,8 +53,9 @@ impl Table {
         }
         self.arrivals += 1;
         let (grant, arrival, ghost) = (cell.grant, self.arrivals, step == Step::Release);
-        self.entries
-            .insert(grant, Entry { cell, arrival, next: None, sent: ghost, abandoned: ghost });
+        let (sent, abandoned) = (ghost, ghost);
+        let entry = Entry { cell, arrival, next: None, sent, abandoned, held_when_asked: false };
+        self.entries.insert(grant, entry);
         self.schedule(grant, step);
     }
 
@@ -86,7 +90,7 @@ impl Table {
     }
 
     pub fn grant(&mut self, grant: GrantId, number: i64) {
-        if let Some(entry) = self.entries.get(&grant)
+        if let Some(entry) = self.entries.get(&grant).filter(|entry| !entry.abandoned)
             && matches!(entry.cell.state(), State::Pending | State::Waiting { .. })
         {
             entry.cell.set(State::Held(number));
@@ -130,13 +134,21 @@ impl Table {
         match reply {
             Reply::Absent => {
                 if entry.cell.is_held() {
-                    super::grant::report_loss(&entry.cell.name, "removed");
+                    report_loss(&entry.cell.name, "removed");
                 }
                 self.forget(grant);
             }
             Reply::Again if creating && entry.abandoned => self.forget(grant),
             _ if entry.abandoned => self.schedule(grant, Step::Release),
             Reply::Granted(number) => self.grant(grant, number),
+            // The server has gone back in time, as in a failover, and someone else is ahead.
+            Reply::Waiting { .. } if entry.held_when_asked => {
+                report_loss(&entry.cell.name, "displaced");
+                self.abandon(grant);
+            }
+            // A pushed grant can overtake the reply, and settles what that leaves open.
+            Reply::Waiting { .. } if entry.cell.is_held() => {}
+            Reply::Failed(_) if creating && entry.cell.is_held() => {}
             Reply::Waiting { recheck } => self.start_waiting(grant, recheck.max(MIN_RECHECK)),
             Reply::Failed(error) if creating => {
                 entry.cell.set(State::Failed(error));
@@ -195,6 +207,7 @@ impl Table {
                 && let Some(step) = entry.next.take()
             {
                 entry.sent = true;
+                entry.held_when_asked = entry.cell.is_held();
                 return Some((grant, step));
             }
         }
@@ -202,10 +215,7 @@ impl Table {
     }
 
     fn start_waiting(&mut self, grant: GrantId, recheck: Duration) {
-        // A pushed grant can overtake the reply that says "waiting".
-        let Some(entry) = self.entries.get(&grant).filter(|entry| !entry.cell.is_held()) else {
-            return;
-        };
+        let Some(entry) = self.entries.get(&grant) else { return };
         let waiters = &mut self.lines.entry(entry.cell.name.clone()).or_default().waiters;
         waiters.insert(entry.arrival, (entry.cell.clone(), recheck));
         let oldest = waiters.keys().next() == Some(&entry.arrival);
