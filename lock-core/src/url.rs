@@ -192,6 +192,11 @@ impl Url {
     }
 
     fn read_location(&mut self, location: &str, query: &str) -> Result<()> {
+        if self.scheme == Scheme::Memory && !location.trim_matches('/').is_empty() {
+            return Err(Error::invalid(
+                "memory:// takes no host or path: to share its locks, clone a `Memory`",
+            ));
+        }
         if matches!(self.scheme, Scheme::Memory | Scheme::Sqlite) {
             self.path = decode(location)?;
             return Ok(());
@@ -202,6 +207,12 @@ impl Url {
             return Err(Error::invalid(
                 "the URL has an `@` after its host: write it as %40, \
                  and write `/` and `?` in a password as %2F and %3F",
+            ));
+        }
+        // The path is printed, and a misplaced parameter may be a password.
+        if path.contains('=') {
+            return Err(Error::invalid(
+                "the URL's parameters follow a `?`: in its path, write `=` as %3D",
             ));
         }
         let (login, hosts) = authority.rsplit_once('@').unwrap_or(("", authority));
