@@ -1,0 +1,155 @@
+//! The client against a back end that misbehaves in ways that a real one does only by chance.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use lock_core::backend::{Backend, Lease, Limits, Op, Record, Reply, Scope, Step, Terms};
+use lock_core::{Error, ErrorKind, Finding, GrantId, Locks, Name, Namespace, Result, Source};
+use parking_lot::Mutex;
+use tokio::time::{sleep, timeout};
+
+const TTL: Duration = Duration::from_secs(30);
+
+type Script = dyn Fn(&Op, &Terms) -> Reply + Send + Sync;
+
+/// Answers each op from a script, a second after the script ran, and lists no entries.
+#[derive(Clone)]
+struct Scripted {
+    script: Arc<Script>,
+    terms: Arc<Mutex<Option<Terms>>>,
+}
+
+async fn scripted(script: impl Fn(&Op, &Terms) -> Reply + Send + Sync + 'static) -> Result<Locks> {
+    let backend = Scripted { script: Arc::new(script), terms: Arc::default() };
+    Locks::builder().ttl(TTL).connect(backend).await
+}
+
+impl Source for Scripted {
+    async fn into_backend(self, _: Namespace) -> Result<Arc<dyn Backend>> {
+        Ok(Arc::new(self))
+    }
+}
+
+fn unscripted<T>() -> Result<T> {
+    Err(Error::invalid("not in the script"))
+}
+
+#[async_trait]
+impl Backend for Scripted {
+    async fn open(&self, terms: Terms) -> Result<Box<dyn Lease>> {
+        *self.terms.lock() = Some(terms);
+        Ok(Box::new(self.clone()))
+    }
+    async fn inspect(&self, _: Scope<'_>) -> Result<Vec<Record>> {
+        unscripted()
+    }
+    async fn remove(&self, _: &Name, _: GrantId) -> Result<bool> {
+        unscripted()
+    }
+    async fn watermark(&self) -> Result<i64> {
+        unscripted()
+    }
+    async fn raise(&self, _: i64) -> Result<()> {
+        unscripted()
+    }
+    async fn erase(&self) -> Result<()> {
+        unscripted()
+    }
+    async fn check(&self) -> Result<Vec<Finding>> {
+        unscripted()
+    }
+}
+
+#[async_trait]
+impl Lease for Scripted {
+    fn ttl(&self) -> Duration {
+        TTL
+    }
+    fn limits(&self) -> Limits {
+        Limits { batch: 1, parallel: 1 }
+    }
+    async fn renew(&self) -> Result<()> {
+        Ok(())
+    }
+    async fn exchange(&self, ops: &[Op]) -> Result<Vec<Reply>> {
+        let Some(terms) = self.terms.lock().clone() else { return unscripted() };
+        let replies = ops.iter().map(|op| (self.script)(op, &terms)).collect();
+        sleep(Duration::from_secs(1)).await;
+        Ok(replies)
+    }
+    async fn entries(&self) -> Result<Vec<(Name, GrantId)>> {
+        Ok(Vec::new())
+    }
+    async fn close(&self) -> Result<()> {
+        Ok(())
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_pushed_grant_outlasts_a_slower_reply_to_the_join() -> Result<()> {
+    for slower in [Reply::Waiting { recheck: TTL }, Reply::Failed(Error::unavailable("lost"))] {
+        let locks = scripted(move |op, terms| match op.step {
+            Step::Join => {
+                terms.notifier.granted(op.grant, 7);
+                slower.clone()
+            }
+            Step::Check => Reply::Granted(7),
+            _ => Reply::Absent,
+        });
+        let guard = locks.await?.lock("a").await?;
+        assert!(timeout(TTL, guard.lost()).await.is_err(), "a lock that is held was given up");
+    }
+    Ok(())
+}
+
+/// As after a failover to a replica on which the former holder has not released.
+#[tokio::test(start_paused = true)]
+async fn a_holder_that_the_server_puts_back_in_the_queue_has_lost() -> Result<()> {
+    let locks = scripted(|op, _| match op.step {
+        Step::Join => Reply::Granted(7),
+        Step::Check => Reply::Waiting { recheck: TTL },
+        _ => Reply::Absent,
+    });
+    let guard = locks.await?.lock("a").await?;
+    assert!(timeout(TTL, guard.lost()).await.is_ok(), "the loss was not signalled");
+    Ok(())
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_number_that_is_not_positive_is_never_handed_out() -> Result<()> {
+    assert!(scripted(|_, _| Reply::Granted(0)).await?.lock("a").await.is_err());
+    Ok(())
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_panic_in_the_back_end_strands_no_waiter() -> Result<()> {
+    let locks = scripted(|_, _| std::panic::resume_unwind(Box::new("a bug"))).await?;
+    assert_eq!(locks.lock("a").await.unwrap_err().kind(), ErrorKind::Unavailable);
+    Ok(())
+}
+
+/// It compiles only if every future here is `Send`, whatever the names are borrowed from.
+#[tokio::test]
+async fn every_call_works_inside_a_spawned_task() -> Result<()> {
+    let task = tokio::spawn(async {
+        let names = [String::from("a"), String::from("b")];
+        let locks = Locks::connect("memory://").await?;
+        let owner = locks.owner();
+        locks.lock(&names[0]).await?.release().await?;
+        locks.try_lock(names[0].as_str()).await?.release().await?;
+        locks.lock_timeout("a", TTL).await?.release().await?;
+        locks.lock_all(&names).await?.release().await?;
+        locks.try_lock_all(names.iter().map(String::as_str)).await?.release().await?;
+        locks.lock_all_timeout(["a", "b"], TTL).await?.release().await?;
+        let set = owner.lock_all(&names).await?;
+        let guard = owner.lock("a").await?;
+        locks.raise_above(locks.horizon().await?).await?;
+        assert!(locks.confirm(guard.token()).await?);
+        assert_eq!(locks.list("").await?.len(), 2);
+        locks.break_lock(&locks.status("a").await?.name).await?;
+        tokio::join!(guard.lost(), set.lost());
+        locks.erase_namespace().await
+    });
+    task.await.expect("the task ends without a panic")
+}
