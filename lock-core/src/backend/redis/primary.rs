@@ -6,7 +6,7 @@ use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
 use parking_lot::Mutex;
 use redis::aio::MultiplexedConnection;
-use redis::{AsyncConnectionConfig, ConnectionAddr, ConnectionInfo, InfoDict, RedisResult};
+use redis::{AsyncConnectionConfig, ConnectionInfo, InfoDict, RedisResult};
 use tokio::time::Instant;
 
 use super::error::{classify, graver};
@@ -27,7 +27,8 @@ pub(super) struct Primary {
 
 #[derive(Default)]
 struct Seen {
-    address: Option<ConnectionAddr>,
+    /// Identifies the server process, which may answer at several addresses.
+    run_id: Option<String>,
     /// Rises whenever the connections made so far may lead to the wrong server.
     generation: u64,
     /// When it last had a replica, unless it has since been seen without one for too long.
@@ -91,7 +92,7 @@ impl Primary {
             entered = self.enter(&node, config).await;
         }
         let mut wire = entered.map_err(classify)?;
-        let info = info(&mut wire, &["replication", "cluster"]).await?;
+        let info = info(&mut wire, &["server", "replication", "cluster"]).await?;
         let replicas = online_replicas(&info)?;
         let shard = match info.get("cluster_enabled") {
             Some(1) => shard_of(&self.keys.locks, &mut wire).await.map_err(classify)?,
@@ -99,9 +100,9 @@ impl Primary {
         };
 
         let mut seen = self.seen.lock();
-        if seen.address.as_ref() != Some(node.addr()) {
-            let (address, generation) = (Some(node.addr().clone()), seen.generation + 1);
-            *seen = Seen { address, generation, ..Seen::default() };
+        let run_id = info.get("run_id");
+        if seen.run_id != run_id {
+            *seen = Seen { run_id, generation: seen.generation + 1, ..Seen::default() };
         }
         seen.shard = shard.iter().map(|(host, port)| relocate(&node, host, *port)).collect();
         seen.count(replicas);

@@ -17,7 +17,9 @@ async fn replica_of(primary: &Server) -> Result<Server> {
     let address = format!("{} {}", primary.address().ip(), primary.address().port());
     let replica = Server::builder(Kind::Redis).setting("replicaof", address).start().await?;
     eventually("the replica is online", || async {
-        anyhow::Ok(primary.redis::<String>(&["INFO", "replication"]).await?.contains("state=online"))
+        anyhow::Ok(
+            primary.redis::<String>(&["INFO", "replication"]).await?.contains("state=online"),
+        )
     })
     .await?;
     Ok(replica)

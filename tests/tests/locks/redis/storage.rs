@@ -89,7 +89,8 @@ async fn a_waiter_whose_queue_is_evicted_queues_again() -> Result<()> {
     let waiter = queue(&locks, "job").await?;
     let key = "fenced:{default}:queue:job";
     assert!(server.redis::<bool>(&["DEL", key]).await?);
-    eventually("it queues again", || async { server.redis::<bool>(&["EXISTS", key]).await }).await?;
+    eventually("it queues again", || async { server.redis::<bool>(&["EXISTS", key]).await })
+        .await?;
     assert!(held.is_held() && !waiter.is_finished());
     held.release().await?;
     Ok(waiter.await??.release().await?)
@@ -148,7 +149,10 @@ async fn a_newer_format_is_refused() -> Result<()> {
     let server = Server::start(Kind::Redis).await?;
     server.redis::<()>(&["HSET", LOCKS, "\0format", "2"]).await?;
     let error = Locks::connect(server.url()).await.err().context("it connected")?;
-    assert!(error.kind() == ErrorKind::Invalid && error.to_string().contains("format 2"), "{error}");
+    assert!(
+        error.kind() == ErrorKind::Invalid && error.to_string().contains("format 2"),
+        "{error}"
+    );
     assert_eq!(server.redis::<usize>(&["DBSIZE"]).await?, 1);
     Ok(())
 }
@@ -156,7 +160,9 @@ async fn a_newer_format_is_refused() -> Result<()> {
 async fn an_evicting_policy_is_reported() -> Result<()> {
     let (server, locks) = start().await?;
     for (policy, severity) in [("allkeys-lru", Severity::Problem), ("volatile-lru", Severity::Ok)] {
-        server.redis::<()>(&["CONFIG", "SET", "maxmemory", "1gb", "maxmemory-policy", policy]).await?;
+        server
+            .redis::<()>(&["CONFIG", "SET", "maxmemory", "1gb", "maxmemory-policy", policy])
+            .await?;
         let findings = locks.check().await?;
         assert!(findings.iter().any(|it| it.topic == "eviction" && it.severity == severity));
     }
