@@ -1,5 +1,6 @@
 //! The entries of one lease, and the ops that they still need. No I/O and no clock.
 
+use std::collections::btree_map::Entry as Slot;
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
 use std::time::Duration;
@@ -7,7 +8,7 @@ use std::time::Duration;
 use super::cell::{Cell, State};
 use super::grant::report_loss;
 use crate::backend::{Op, Reply, Step};
-use crate::{GrantId, Name};
+use crate::{Error, GrantId, Name};
 
 /// Keeps a back end that asks for an immediate recheck from spinning.
 const MIN_RECHECK: Duration = Duration::from_millis(1);
@@ -128,9 +129,12 @@ impl Table {
     }
 
     /// Records the answer to an op.
-    pub fn apply(&mut self, &Op { step, grant, .. }: &Op, reply: Reply) {
-        let Some(entry) = self.entries.get_mut(&grant) else { return };
+    pub fn apply(&mut self, &Op { step, ref name, grant }: &Op, reply: Reply) {
         let creating = matches!(step, Step::Join | Step::Try);
+        if let (Reply::Failed(error), false) = (&reply, creating) {
+            self.fail_unsent(name, error);
+        }
+        let Some(entry) = self.entries.get_mut(&grant) else { return };
         match reply {
             Reply::Absent => {
                 if entry.cell.is_held() {
@@ -157,8 +161,7 @@ impl Table {
             Reply::Again | Reply::Failed(_) => {
                 entry.next = Some(step);
                 entry.sent = !creating;
-                let name = entry.cell.name.clone();
-                self.lines.entry(name).or_default().todo.push_front(grant);
+                self.lines.entry(name.clone()).or_default().todo.push_front(grant);
             }
         }
     }
@@ -212,6 +215,20 @@ impl Table {
             }
         }
         None
+    }
+
+    /// A failed check or release is retried ahead of newcomers for as long as the outage lasts, so
+    /// they share its error. Otherwise they would wait, unaware of it, until the lease ran out.
+    fn fail_unsent(&mut self, name: &Name, error: &Error) {
+        let Some(line) = self.lines.get_mut(name) else { return };
+        line.todo.retain(|grant| match self.entries.entry(*grant) {
+            Slot::Occupied(entry) if entry.get().sent => true,
+            Slot::Occupied(entry) => {
+                entry.remove().cell.set(State::Failed(error.clone()));
+                false
+            }
+            Slot::Vacant(_) => false,
+        });
     }
 
     fn start_waiting(&mut self, grant: GrantId, recheck: Duration) {

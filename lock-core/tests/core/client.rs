@@ -117,6 +117,15 @@ async fn a_holder_that_the_server_puts_back_in_the_queue_has_lost() -> Result<()
 }
 
 #[tokio::test(start_paused = true)]
+async fn an_outage_is_reported_although_a_clean_up_is_still_being_retried() -> Result<()> {
+    let locks = scripted(|_, _| Reply::Failed(Error::unavailable("no route"))).await?;
+    let error = timeout(TTL, locks.lock("a")).await.expect("it gives up").unwrap_err();
+    assert_eq!(error.kind(), ErrorKind::Unavailable);
+    assert!(error.to_string().contains("no route"), "{error}");
+    Ok(())
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_number_that_is_not_positive_is_never_handed_out() -> Result<()> {
     assert!(scripted(|_, _| Reply::Granted(0)).await?.lock("a").await.is_err());
     Ok(())
