@@ -1,0 +1,105 @@
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::sync::Semaphore;
+
+use super::{Batcher, Handler, Lanes, Shared};
+use crate::{Database, Fenced};
+
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Settings {
+    pub capacity: usize,
+    pub max_batch: usize,
+    pub wait: Duration,
+    pub turn: Duration,
+    pub timeout: Duration,
+    pub attempts: u32,
+    pub idempotent: bool,
+}
+
+/// Configures a [`Batcher`].
+#[derive(Clone, Copy, Debug)]
+#[must_use]
+pub struct BatcherBuilder(Settings);
+
+impl Default for BatcherBuilder {
+    fn default() -> Self {
+        Self(Settings {
+            capacity: 4096,
+            max_batch: 256,
+            wait: Duration::from_secs(10),
+            turn: Duration::from_millis(20),
+            timeout: Duration::from_secs(60),
+            attempts: 1,
+            idempotent: false,
+        })
+    }
+}
+
+impl BatcherBuilder {
+    /// The default settings.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// The most requests that may be queued or running, over all names: 4,096 by default.
+    pub fn capacity(mut self, requests: usize) -> Self {
+        self.0.capacity = requests.clamp(1, Semaphore::MAX_PERMITS);
+        self
+    }
+
+    /// The most requests in one batch: 256 by default.
+    pub fn max_batch(mut self, requests: usize) -> Self {
+        self.0.max_batch = requests.max(1);
+        self
+    }
+
+    /// How long each attempt at a request may wait for its batch to begin: 10 s by default.
+    pub fn wait(mut self, wait: Duration) -> Self {
+        self.0.wait = wait;
+        self
+    }
+
+    /// For how long after a claim further batches may start under the same grant: 20 ms by
+    /// default. With zero, each batch takes a grant of its own.
+    pub fn turn(mut self, turn: Duration) -> Self {
+        self.0.turn = turn;
+        self
+    }
+
+    /// How long the handler may take over one batch before it is dropped: 60 s by default.
+    pub fn timeout(mut self, timeout: Duration) -> Self {
+        self.0.timeout = timeout;
+        self
+    }
+
+    /// How many times a request is tried, from the lock on, when its batch turns out stale, meets
+    /// a conflict or loses its connection: once by default.
+    pub fn attempts(mut self, attempts: u32) -> Self {
+        self.0.attempts = attempts.max(1);
+        self
+    }
+
+    /// Declares that the handler recognises a request that it has already committed. Further
+    /// [`attempts`](Self::attempts) then also settle a commit whose outcome was unknown.
+    pub fn idempotent(mut self, idempotent: bool) -> Self {
+        self.0.idempotent = idempotent;
+        self
+    }
+
+    /// Makes the batcher.
+    pub fn build<DB: Database, H: Handler<DB>>(
+        self,
+        fenced: Fenced<DB>,
+        handler: H,
+    ) -> Batcher<DB, H> {
+        let room = Arc::new(Semaphore::new(self.0.capacity));
+        Batcher(Arc::new(Shared {
+            fenced,
+            handler,
+            settings: self.0,
+            room,
+            lanes: Lanes::default(),
+        }))
+    }
+}

@@ -1,0 +1,186 @@
+//! Many requests per grant.
+
+mod builder;
+mod lanes;
+mod runner;
+
+use std::fmt;
+use std::sync::Arc;
+
+use lock_core::Name;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore, oneshot};
+
+pub use self::builder::BatcherBuilder;
+use self::builder::Settings;
+use self::lanes::Lanes;
+use crate::{Claim, Database, Error, ErrorKind, Fenced, Result, Transaction};
+
+/// The work that a [`Batcher`] runs.
+pub trait Handler<DB: Database>: Send + Sync + 'static {
+    /// What callers submit.
+    type Request: Send + Sync + 'static;
+
+    /// What each gets back. A refusal, such as "out of stock", is a reply and not an error.
+    type Reply: Send + 'static;
+
+    /// Decides `requests` in order, writes their effects in one transaction, and returns it
+    /// uncommitted with one reply per request. The batcher commits it and only then replies.
+    ///
+    /// Commit nothing here, because a request can be handled more than once: a batch that panics,
+    /// or fails as [`Invalid`](ErrorKind::Invalid) or [`Other`](ErrorKind::Other), is split and
+    /// run again until the request at fault fails alone.
+    fn handle<'c>(
+        &self,
+        claim: &'c mut Claim<DB>,
+        requests: &[Self::Request],
+    ) -> impl Future<Output = Result<(Transaction<'c, DB>, Vec<Self::Reply>)>> + Send;
+}
+
+/// Serves a hot name at the pace of the database rather than of lock hand-offs.
+///
+/// Requests for the same names that arrive while a batch runs form the next batch, which takes one
+/// grant, one claim and one commit. There is no timer, so a lone request goes at once. While
+/// requests keep coming the grant is kept for a short [turn](BatcherBuilder::turn), and then other
+/// processes get theirs. Clones share their queues.
+///
+/// ```
+/// use fenced_store::{Batcher, Claim, Fenced, Handler, MemoryDb, Result, Store, Transaction};
+///
+/// struct Tickets;
+///
+/// impl Handler<MemoryDb> for Tickets {
+///     type Request = ();
+///     type Reply = i64;
+///
+///     async fn handle<'c>(
+///         &self,
+///         claim: &'c mut Claim<MemoryDb>,
+///         requests: &[()],
+///     ) -> Result<(Transaction<'c, MemoryDb>, Vec<i64>)> {
+///         let mut tx = claim.begin().await?;
+///         let first = tx.get("next").unwrap_or(1);
+///         let next = first + requests.len() as i64;
+///         tx.set("next", next);
+///         Ok((tx, (first..next).collect()))
+///     }
+/// }
+///
+/// # #[tokio::main(flavor = "current_thread")]
+/// # async fn main() -> Result<()> {
+/// # let locks = lock_core::Locks::connect("memory://").await?;
+/// let fenced = Fenced::new(locks, Store::new(MemoryDb::new()).await?);
+/// let tickets = Batcher::new(fenced, Tickets);
+/// assert_eq!(tickets.submit(["tickets"], ()).await?, 1);
+/// # Ok(()) }
+/// ```
+pub struct Batcher<DB: Database, H: Handler<DB>>(Arc<Shared<DB, H>>);
+
+struct Shared<DB: Database, H: Handler<DB>> {
+    fenced: Fenced<DB>,
+    handler: H,
+    settings: Settings,
+    room: Arc<Semaphore>,
+    lanes: Lanes<Job<H::Request, H::Reply>>,
+}
+
+struct Job<Request, Reply> {
+    request: Request,
+    reply: oneshot::Sender<Outcome<Request, Reply>>,
+    /// Held until the job is done with, even if its caller has left.
+    _room: Arc<OwnedSemaphorePermit>,
+}
+
+enum Outcome<Request, Reply> {
+    Committed(Reply),
+    /// Another attempt could succeed, so the request comes back.
+    Interrupted(Error, Request),
+    Failed(Error),
+}
+
+impl<DB: Database, H: Handler<DB>> Batcher<DB, H> {
+    /// A batcher with the default settings; see [`BatcherBuilder`] for others.
+    pub fn new(fenced: Fenced<DB>, handler: H) -> Self {
+        BatcherBuilder::new().build(fenced, handler)
+    }
+
+    /// Runs `request` under the locks `names`, and returns its reply once that is committed.
+    ///
+    /// Fails as [`Busy`](ErrorKind::Busy) at once if the queue is full, or when the request has
+    /// waited too long. Any error but [`OutcomeUnknown`](ErrorKind::OutcomeUnknown) means that it
+    /// had no effect. Dropping the future withdraws the request unless its batch has begun, and
+    /// never disturbs the batch.
+    pub fn submit(
+        &self,
+        names: impl IntoIterator<Item = impl AsRef<str>>,
+        request: H::Request,
+    ) -> impl Future<Output = Result<H::Reply>> + Send {
+        let names = Name::sorted(names);
+        async move { self.attempts(names?.into(), request).await }
+    }
+
+    async fn attempts(&self, names: Arc<[Name]>, mut request: H::Request) -> Result<H::Reply> {
+        let Shared { fenced, settings, room, lanes, .. } = &*self.0;
+        let full = |_| Error::new(ErrorKind::Busy, "too many requests are queued");
+        let room = Arc::new(room.clone().try_acquire_owned().map_err(full)?);
+        let arrival = lanes.arrival();
+        let mut in_doubt = None;
+        let mut attempt = 1;
+        let error = loop {
+            let error;
+            (error, request) = match self.attempt(&names, arrival, request, room.clone()).await {
+                Outcome::Committed(reply) => return Ok(reply),
+                Outcome::Interrupted(error, request) => (error, request),
+                Outcome::Failed(error) => break error,
+            };
+            if error.kind() == ErrorKind::OutcomeUnknown {
+                in_doubt = Some(error.clone());
+            }
+            if attempt >= settings.attempts || (in_doubt.is_some() && !settings.idempotent) {
+                break error;
+            }
+            fenced.store().runtime.back_off(attempt, settings.wait / 100).await;
+            attempt += 1;
+        };
+        // A later failure does not undo an earlier commit.
+        Err(in_doubt.unwrap_or(error))
+    }
+
+    async fn attempt(
+        &self,
+        names: &Arc<[Name]>,
+        arrival: u64,
+        request: H::Request,
+        room: Arc<OwnedSemaphorePermit>,
+    ) -> Outcome<H::Request, H::Reply> {
+        let Shared { fenced, settings, lanes, .. } = &*self.0;
+        let runtime = &fenced.store().runtime;
+        let (reply, mut receiver) = oneshot::channel();
+        let (place, new_lane) = lanes.join(names, arrival, Job { request, reply, _room: room });
+        if new_lane {
+            runtime.spawn(Box::pin(runner::run(self.0.clone(), names.clone())));
+        }
+        let outcome = match runtime.timeout(settings.wait, &mut receiver).await {
+            Some(outcome) => outcome,
+            None if place.leave() => {
+                let message = format!("the lock was not granted within {:?}", settings.wait);
+                return Outcome::Failed(Error::new(ErrorKind::Busy, message));
+            }
+            None => receiver.await,
+        };
+        outcome.unwrap_or_else(|_| {
+            Outcome::Failed(Error::new(ErrorKind::OutcomeUnknown, "the batch was cut short"))
+        })
+    }
+}
+
+impl<DB: Database, H: Handler<DB>> Clone for Batcher<DB, H> {
+    fn clone(&self) -> Self {
+        Self(self.0.clone())
+    }
+}
+
+impl<DB: Database, H: Handler<DB>> fmt::Debug for Batcher<DB, H> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Batcher").field("settings", &self.0.settings).finish_non_exhaustive()
+    }
+}

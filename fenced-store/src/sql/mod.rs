@@ -1,0 +1,58 @@
+//! The guard on sqlx pools.
+//!
+//! [`Store::new`](crate::Store::new) takes a pool directly. This module is for programs that start
+//! from a URL, and for those whose schema is managed elsewhere.
+
+mod borrowed;
+mod dialect;
+#[cfg(feature = "mysql")]
+mod mysql;
+#[cfg(feature = "postgres")]
+mod postgres;
+#[cfg(feature = "sqlite")]
+mod sqlite;
+mod storage;
+mod transaction;
+
+use std::time::Duration;
+
+use lock_core::Url;
+use sqlx::pool::PoolOptions;
+use sqlx::{ConnectOptions, Connection, Pool};
+
+use self::dialect::Dialect;
+use crate::{Error, Result};
+
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(8);
+
+/// `sqlx::Postgres`, `sqlx::MySql` or `sqlx::Sqlite`. It cannot be implemented elsewhere.
+pub trait SqlDatabase: Dialect {}
+
+impl<DB: Dialect> SqlDatabase for DB {}
+
+/// Opens a pool on a URL in any of Fenced's spellings, or says within 8 s why it cannot.
+///
+/// A SQLite file is created if missing, and switched to write-ahead logging. Cancel-safe.
+pub async fn connect<DB: SqlDatabase>(url: &Url, pool: PoolOptions<DB>) -> Result<Pool<DB>> {
+    let connect = async {
+        let options = DB::options(url)?;
+        // A pool would retry a refused connection, and then report only that it had timed out.
+        let mut connection = options.connect().await?;
+        DB::prepare(&mut connection).await?;
+        connection.close().await?;
+        Ok(pool.connect_lazy_with(options))
+    };
+    tokio::time::timeout(CONNECT_TIMEOUT, connect)
+        .await
+        .unwrap_or_else(|_| Err(Error::unavailable(format!("no answer in {CONNECT_TIMEOUT:?}"))))
+        .map_err(|error| error.context(format_args!("cannot use the store at {url}")))
+}
+
+/// The statements that create the guard's tables and functions. They are safe to run again.
+pub fn schema<DB: SqlDatabase>() -> &'static str {
+    DB::SCHEMA
+}
+
+/// The tables in [`schema`]. A role needs `SELECT`, `INSERT`, `UPDATE` and `DELETE` on them.
+pub const TABLES: [&str; 4] =
+    ["fenced_store_version", "fenced_floors", "fenced_fences", "fenced_jobs"];

@@ -1,0 +1,8 @@
+-- Finds the session that has marked the name, provided that no later token has claimed it.
+SELECT (SELECT IS_USED_LOCK({name_mark}) FROM fenced_fences WHERE {row} AND number <= {number}
+    AND (number < {number} OR {grant} IS NULL OR grant_id = {grant})) INTO @fenced_victim;
+-- Ends it if it still bears that mark and is not of the evicting grant. KILL takes no subquery,
+-- and has to be given some id, so the other branch names one that no session has.
+KILL IF(
+    IS_USED_LOCK({name_mark}) = @fenced_victim AND NOT (IS_USED_LOCK({grant_mark}) <=> @fenced_victim),
+    @fenced_victim, 4294967295)

@@ -1,0 +1,138 @@
+//! What a kind of store implements.
+//!
+//! A [`Storage`] offers a few atomic steps. Retries, deadlines, when to evict, the sharing of round
+//! trips and the meaning of a rejection are written once, in [`Store`](crate::Store). Any future
+//! here may be dropped at any point, and must leave no transaction open when it is.
+//!
+//! The `fenced-conformance` crate checks an implementation against the promises.
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use lock_core::{Finding, GrantId, Name, Namespace};
+
+use crate::{Isolation, Result, Token};
+
+/// Names a kind of store, as in `Store<Postgres>`.
+pub trait Database: 'static {
+    /// What a guarded [`Transaction`](crate::Transaction) dereferences to.
+    type Connection: Send;
+}
+
+/// Something that a [`Store`](crate::Store) can run on: a sqlx pool, a
+/// [`MemoryDb`](crate::MemoryDb), or a [`Storage`] of your own.
+pub trait Source: Send {
+    /// The kind of store.
+    type Database: Database;
+
+    /// Prepares whatever the fences need.
+    fn into_storage(self) -> impl Future<Output = Result<Arc<dyn Storage<Self::Database>>>> + Send;
+}
+
+impl<DB: Database> Source for Arc<dyn Storage<DB>> {
+    type Database = DB;
+
+    async fn into_storage(self) -> Result<Self> {
+        Ok(self)
+    }
+}
+
+/// What a store remembers of one lock name. It never goes down.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Fence {
+    /// The highest token number seen. For a name with no record, the namespace's prune floor.
+    pub number: i64,
+    /// The grant that may write. `None` once it was revoked or pruned.
+    pub grant: Option<GrantId>,
+}
+
+impl Fence {
+    /// The fence under which `token` may write.
+    pub fn of(token: &Token) -> Self {
+        Self { number: token.number(), grant: Some(token.grant()) }
+    }
+
+    /// Whether this fence may become `next`. It is the one rule of the guard: the number must
+    /// rise, or else stay with the same grant or with none.
+    ///
+    /// The grant matters when a damaged lock service issues one number twice.
+    pub fn admits(self, next: Self) -> bool {
+        next.number > self.number
+            || (next.number == self.number && (next.grant.is_none() || next.grant == self.grant))
+    }
+}
+
+/// A request to move one fence: a claim, or with no grant a revocation.
+#[derive(Clone, Debug)]
+pub struct Move {
+    /// The lock name.
+    pub name: Name,
+    /// Where its fence should stand.
+    pub to: Fence,
+}
+
+/// The fences of one database, and the transactions that they guard.
+#[async_trait]
+pub trait Storage<DB: Database>: Send + Sync + 'static {
+    /// Makes each move that its fence [admits](Fence::admits), durably, and returns the fences as
+    /// they then stand. The names are sorted and distinct.
+    ///
+    /// A fence cannot move while a guarded transaction is open on it. Leave it as it is, without
+    /// holding up the others; if `wait` is set, queue for it for up to about a second first.
+    /// Creating a record must be atomic with checking the floor.
+    async fn advance(
+        &self,
+        namespace: &Namespace,
+        moves: &[Move],
+        wait: bool,
+    ) -> Result<Vec<Fence>>;
+
+    /// If the fence admits the move, ends the guarded transactions of other grants that are in its
+    /// way, and nothing else. Returns whether it ended any.
+    ///
+    /// An error of kind [`Invalid`](crate::ErrorKind::Invalid) means that it never can.
+    async fn evict(&self, namespace: &Namespace, blocked: &Move) -> Result<bool>;
+
+    /// Opens a transaction in which the fences stay equal to `tokens`, and which sees all that was
+    /// committed before they were claimed. The tokens share a namespace and are sorted by name.
+    ///
+    /// `None` means that a fence differs, or is in use by another transaction.
+    async fn begin(
+        &self,
+        tokens: &[Token],
+        isolation: Option<Isolation>,
+    ) -> Result<Option<Box<dyn Open<DB>>>>;
+
+    /// The committed fences of `names`, without waiting for any transaction.
+    async fn fences(&self, namespace: &Namespace, names: &[Name]) -> Result<Vec<Fence>>;
+
+    /// The highest number among the fences and the floor, with its name unless it is the floor's.
+    async fn highest(&self, namespace: &Namespace) -> Result<(Option<Name>, i64)>;
+
+    /// Removes the records at or below `horizon` that are not in use, having raised the floor to
+    /// the highest of them. Returns how many.
+    async fn prune(&self, namespace: &Namespace, horizon: i64) -> Result<u64>;
+
+    /// Deletes all that the namespace has stored, its floor included.
+    async fn erase(&self, namespace: &Namespace) -> Result<()>;
+
+    /// Reports on the settings and privileges that the guard depends on.
+    async fn check(&self) -> Result<Vec<Finding>>;
+}
+
+/// An open guarded transaction. Dropping it rolls it back.
+#[async_trait]
+pub trait Open<DB: Database>: Send {
+    /// The connection that the transaction runs on.
+    fn connection(&self) -> &DB::Connection;
+
+    /// The same, for running statements.
+    fn connection_mut(&mut self) -> &mut DB::Connection;
+
+    /// Commits. `Ok` means committed, and any error but
+    /// [`OutcomeUnknown`](crate::ErrorKind::OutcomeUnknown) means that nothing was written.
+    async fn commit(self: Box<Self>) -> Result<()>;
+
+    /// Rolls back.
+    async fn rollback(self: Box<Self>) -> Result<()>;
+}

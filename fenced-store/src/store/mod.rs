@@ -1,0 +1,135 @@
+mod coalescer;
+mod policy;
+
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::future::try_join_all;
+use lock_core::runtime::{self, Runtime};
+use lock_core::{Finding, Name, Namespace};
+use tracing::Instrument;
+
+use self::coalescer::Coalescer;
+pub(crate) use self::policy::Rejection;
+use crate::storage::{Move, Storage};
+use crate::{Claim, Database, Error, Fence, Result, Source, Token};
+
+/// The longest that one step may take, the wait for a pooled connection included.
+pub(crate) const STEP_TIMEOUT: Duration = Duration::from_secs(30);
+
+/// The guard on one database. Clones are cheap, and share their round trips.
+pub struct Store<DB: Database> {
+    pub(crate) storage: Arc<dyn Storage<DB>>,
+    pub(crate) runtime: Arc<dyn Runtime>,
+    coalescer: Arc<Coalescer<DB>>,
+    evict_after: Duration,
+}
+
+impl<DB: Database> Store<DB> {
+    /// Puts the guard on your sqlx pool, or on a [`MemoryDb`](crate::MemoryDb).
+    ///
+    /// Its tables are created if they are missing. Where they exist, privileges on their data are
+    /// enough. Cancel-safe.
+    pub async fn new(source: impl Source<Database = DB>) -> Result<Self> {
+        Self::with_runtime(source, runtime::tokio()).await
+    }
+
+    /// Like [`new`](Self::new), on another clock and spawner, for simulation.
+    pub async fn with_runtime(
+        source: impl Source<Database = DB>,
+        runtime: Arc<dyn Runtime>,
+    ) -> Result<Self> {
+        let storage = within(&*runtime, source.into_storage()).await?;
+        let coalescer = Coalescer::new(storage.clone(), runtime.clone());
+        Ok(Self { storage, runtime, coalescer, evict_after: Duration::from_secs(1) })
+    }
+
+    /// How long a claim lets an earlier holder's open transaction run on before ending it: 1 s by
+    /// default. The claim fails as [`Busy`](crate::ErrorKind::Busy) if it is still blocked 4 s later.
+    #[must_use]
+    pub fn evict_after(mut self, grace: Duration) -> Self {
+        self.evict_after = grace;
+        self
+    }
+
+    /// Moves the fences to one token or several, which shuts out every earlier holder. Do it
+    /// before reading anything that a write will depend on.
+    ///
+    /// Fails as [`Stale`](crate::ErrorKind::Stale) if a later holder got there first. Claiming the
+    /// current token again succeeds. A call that fails or is cancelled may still have moved some
+    /// fences, which harms only holders that were stale already.
+    pub async fn claim(&self, tokens: impl AsRef<[Token]>) -> Result<Claim<DB>> {
+        Ok(self.try_claim(tokens.as_ref()).await??)
+    }
+
+    pub(crate) async fn try_claim(&self, tokens: &[Token]) -> Result<Result<Claim<DB>, Rejection>> {
+        let claim = Claim::new(self.clone(), tokens)?;
+        let started = self.runtime.now();
+        let moves = claim.moves();
+        let fences = try_join_all(moves.iter().map(|step| self.settle(claim.namespace(), step)));
+        let fences = fences.instrument(tracing::debug_span!("fence.claim")).await?;
+        metrics::histogram!("fenced_claim_seconds")
+            .record(self.runtime.now().saturating_sub(started));
+        Ok(Rejection::among(claim.tokens(), &fences, "claim").map_or(Ok(claim), Err))
+    }
+
+    /// Shuts out `token` and all before it, with no successor needed. An open transaction of
+    /// theirs is evicted. A later holder is untouched. If cancelled, it may still take effect.
+    pub async fn revoke(&self, token: &Token) -> Result<()> {
+        let to = Fence { number: token.number(), grant: None };
+        self.settle(token.namespace(), &Move { name: token.name().clone(), to }).await.map(drop)
+    }
+
+    /// The fence of one name, as last committed. Cancel-safe.
+    pub async fn fence(&self, namespace: &Namespace, name: impl AsRef<str>) -> Result<Fence> {
+        let names = [Name::new(name.as_ref())?];
+        only(within(&*self.runtime, self.storage.fences(namespace, &names)).await?)
+    }
+
+    /// Checks the database's settings and this role's privileges. Cancel-safe.
+    pub async fn check(&self) -> Result<Vec<Finding>> {
+        within(&*self.runtime, self.storage.check()).await
+    }
+
+    /// Deletes a namespace's fences and floor. Its old tokens could then claim again, so it is for
+    /// a namespace that is retired for good. If cancelled, call it again.
+    pub async fn erase_namespace(&self, namespace: &Namespace) -> Result<()> {
+        self.storage.erase(namespace).await
+    }
+}
+
+impl<DB: Database> Clone for Store<DB> {
+    fn clone(&self) -> Self {
+        Self {
+            storage: self.storage.clone(),
+            runtime: self.runtime.clone(),
+            coalescer: self.coalescer.clone(),
+            evict_after: self.evict_after,
+        }
+    }
+}
+
+impl<DB: Database> fmt::Debug for Store<DB> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Store").field("evict_after", &self.evict_after).finish_non_exhaustive()
+    }
+}
+
+/// Bounds one step.
+pub(crate) async fn within<T>(
+    runtime: &dyn Runtime,
+    step: impl Future<Output = Result<T>>,
+) -> Result<T> {
+    runtime.timeout(STEP_TIMEOUT, step).await.unwrap_or_else(|| {
+        Err(Error::unavailable(format!("the store did not answer within {STEP_TIMEOUT:?}")))
+    })
+}
+
+fn only(fences: Vec<Fence>) -> Result<Fence> {
+    fences.into_iter().next().ok_or_else(unanswered)
+}
+
+fn unanswered() -> Error {
+    Error::unavailable("the store left a fence unanswered")
+}
