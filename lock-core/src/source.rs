@@ -31,13 +31,19 @@ impl Source for &Url {
                 return Memory::new().into_backend(namespace).await;
             }
 
-            // sqlite
+            #[cfg(feature = "sqlite")]
+            Scheme::Sqlite => return crate::backend::sql::sqlite(self, namespace).await,
+            #[cfg(not(feature = "sqlite"))]
             Scheme::Sqlite => "sqlite",
 
-            // postgres
+            #[cfg(feature = "postgres")]
+            Scheme::Postgres => return crate::backend::sql::postgres(self, namespace).await,
+            #[cfg(not(feature = "postgres"))]
             Scheme::Postgres => "postgres",
 
-            // mysql
+            #[cfg(feature = "mysql")]
+            Scheme::MySql => return crate::backend::sql::mysql(self, namespace).await,
+            #[cfg(not(feature = "mysql"))]
             Scheme::MySql => "mysql",
 
             #[cfg(feature = "redis")]

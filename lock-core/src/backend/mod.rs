@@ -17,6 +17,8 @@ pub(crate) mod memory;
 mod protocol;
 #[cfg(feature = "redis")]
 pub(crate) mod redis;
+#[cfg(any(feature = "mysql", feature = "postgres", feature = "sqlite"))]
+pub(crate) mod sql;
 
 use std::time::Duration;
 

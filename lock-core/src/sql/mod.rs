@@ -6,3 +6,5 @@ mod options;
 
 #[allow(unused_imports, reason = "each function needs its driver's feature")]
 pub use self::options::*;
+#[cfg(any(feature = "mysql", feature = "postgres", feature = "sqlite"))]
+pub use crate::backend::sql::schema::{Dialect, grants, quote_role, schema};

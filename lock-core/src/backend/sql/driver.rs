@@ -1,0 +1,166 @@
+//! What differs from one database to the next.
+
+use std::time::Duration;
+
+use async_trait::async_trait;
+use sqlx::{ColumnIndex, Decode, Row};
+
+use super::lease::Wakeups;
+use crate::backend::{Op, Step};
+use crate::{Error, ErrorKind, Finding, GrantId, Name, Namespace, Result, Severity};
+
+/// How to reach one kind of database, and what to say to it.
+#[async_trait]
+pub(super) trait Driver: Send + Sync + 'static {
+    type Connection: Send;
+    type Row: Cells + Send + Sync;
+
+    const SQL: Statements;
+    const CHECKS: &[Check];
+    /// How many exchanges of one client the database can usefully run at once.
+    const PARALLEL: usize;
+    /// Whether the database tells waiters of their grants, through [`listen`](Self::listen).
+    const PUSHES: bool = false;
+
+    async fn connect(&self) -> Result<Self::Connection>;
+
+    /// Runs `sql`, in which `$1` and so on stand for `args`, and `$now` for the database's clock
+    /// in milliseconds.
+    async fn run(
+        connection: &mut Self::Connection,
+        sql: &str,
+        args: &[Arg<'_>],
+    ) -> Result<Vec<Self::Row>>;
+
+    /// Creates the tables, which other clients may be doing at the same moment.
+    async fn install(connection: &mut Self::Connection) -> Result<()>;
+
+    fn fault(error: &dyn sqlx::error::DatabaseError) -> Option<Fault>;
+
+    /// Passes on the database's news of one lease's grants, until dropped.
+    async fn listen(&self, _wakeups: &Wakeups) {}
+}
+
+/// The statements that are not the same everywhere. `$1` is always the namespace.
+pub(super) struct Statements {
+    /// Makes lease `$2` last `$3` ms, unless it has expired. Answers 1 if it did, or else 0.
+    pub renew: &'static str,
+    /// Answers the ops `$3` of lease `$2` as `exchange` does, and changes nothing.
+    pub look: &'static str,
+    /// Carries out the ops `$3`. Answers with a [`View`](super::exchange::View) of each, or with no
+    /// row if lease `$2` is over. An empty `$2` acts for no lease.
+    pub exchange: &'static str,
+    /// Ends lease `$2`, deletes up to `$3` of its locks that no one waits for, and deletes the
+    /// lease itself if that leaves it without entries. Answers with the number of locks deleted.
+    pub end: &'static str,
+    /// Lifts the issuer to at least `$2`, and answers with its durable position.
+    pub raise: &'static str,
+}
+
+/// A database error that has a remedy here.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Fault {
+    /// The tables are not there: this is the first use, or the database was wiped.
+    Missing,
+    /// The statement gave up on a row that someone else had locked, and was rolled back.
+    #[cfg_attr(not(any(feature = "mysql", feature = "postgres")), allow(dead_code))]
+    Blocked,
+}
+
+impl Fault {
+    pub fn of<D: Driver>(error: &Error) -> Option<Self> {
+        D::fault(error.get_ref()?.downcast_ref::<sqlx::Error>()?.as_database_error()?)
+    }
+}
+
+/// A value in a statement. There is no variant for free text, which travels as bytes.
+#[derive(Clone, Copy)]
+pub(super) enum Arg<'a> {
+    Integer(i64),
+    Bytes(&'a [u8]),
+    Namespace(&'a Namespace),
+    /// Sent as [`ops_json`].
+    Ops(&'a [Op]),
+}
+
+/// A JSON array of `[step, name in hex, grant in hex]`.
+pub(super) fn ops_json(ops: &[Op]) -> String {
+    let element = |Op { step, name, grant }: &Op| {
+        let step = match step {
+            Step::Join => "join",
+            Step::Try => "try",
+            Step::Check => "check",
+            Step::Release => "release",
+        };
+        let (name, grant) = (hex::encode(name.as_bytes()), hex::encode(grant.as_bytes()));
+        format!(r#"["{step}","{name}","{grant}"]"#)
+    };
+    format!("[{}]", ops.iter().map(element).collect::<Vec<_>>().join(","))
+}
+
+/// One line of a health report.
+pub(super) struct Check {
+    pub topic: &'static str,
+    /// A SQL condition.
+    pub passes_if: &'static str,
+    pub passed: &'static str,
+    pub severity: Severity,
+    pub failed: &'static str,
+    pub remedy: &'static str,
+}
+
+impl Check {
+    pub fn finding(&self, passes: bool) -> Finding {
+        match (passes, self.severity) {
+            (true, _) => Finding::ok(self.topic, self.passed),
+            (false, Severity::Problem) => Finding::problem(self.topic, self.failed, self.remedy),
+            (false, _) => Finding::warning(self.topic, self.failed, self.remedy),
+        }
+    }
+}
+
+/// A row from any of the databases.
+pub(super) trait Cells {
+    fn integer(&self, column: usize) -> Result<Option<i64>>;
+
+    fn bytes(&self, column: usize) -> Result<Option<Vec<u8>>>;
+
+    /// Reads milliseconds. NULL and negative values count as none.
+    fn duration(&self, column: usize) -> Result<Duration> {
+        Ok(Duration::from_millis(self.integer(column)?.unwrap_or(0).try_into().unwrap_or(0)))
+    }
+
+    fn id(&self, column: usize) -> Result<Option<[u8; 16]>> {
+        self.bytes(column)?.map(|id| id.try_into().map_err(|_| malformed())).transpose()
+    }
+
+    /// Reads a name and a grant id from the first two columns.
+    fn entry(&self) -> Result<(Name, GrantId)> {
+        let name = self.bytes(0)?.and_then(|name| Name::new(str::from_utf8(&name).ok()?).ok());
+        name.zip(self.id(1)?.map(GrantId::from_bytes)).ok_or_else(malformed)
+    }
+}
+
+// Unchecked, as the databases disagree on the types of computed columns.
+impl<R: Row> Cells for R
+where
+    usize: ColumnIndex<R>,
+    for<'r> i64: Decode<'r, R::Database>,
+    for<'r> Vec<u8>: Decode<'r, R::Database>,
+{
+    fn integer(&self, column: usize) -> Result<Option<i64>> {
+        Ok(self.try_get_unchecked(column)?)
+    }
+
+    fn bytes(&self, column: usize) -> Result<Option<Vec<u8>>> {
+        Ok(self.try_get_unchecked(column)?)
+    }
+}
+
+pub(super) fn only_integer(rows: &[impl Cells]) -> Result<i64> {
+    rows.first().ok_or_else(malformed)?.integer(0)?.ok_or_else(malformed)
+}
+
+pub(super) fn malformed() -> Error {
+    Error::new(ErrorKind::Other, "the lock tables hold something that Fenced did not write")
+}

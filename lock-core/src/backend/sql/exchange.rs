@@ -1,0 +1,152 @@
+//! Sending ops, and clearing away the entries of leases that are over.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use super::Database;
+use super::connections::Lane;
+use super::driver::{Arg, Cells, Driver, Fault, malformed};
+use super::lease::{LeaseId, hand_over};
+use crate::backend::{Op, Step};
+use crate::{Error, ErrorKind, GrantId, Name, Result};
+
+/// The most ops in an exchange. Each takes a slot in Postgres's lock table, which by default has
+/// this many for every connection.
+pub(super) const BATCH: usize = 64;
+
+/// The most locks that one transaction deletes when a lease ends.
+const BULK: i64 = 4096;
+
+/// How an op's name stands after the op.
+#[derive(Clone, Default)]
+pub(super) struct View {
+    /// Someone else was at work on the name, so the op was not carried out.
+    pub blocked: bool,
+    pub holder: Option<GrantId>,
+    pub lease: Option<LeaseId>,
+    /// The holder's number, once that is certain to survive a crash.
+    pub number: Option<i64>,
+    pub held_for: Duration,
+    /// What is left of the holder's lease.
+    pub expires_in: Duration,
+    /// If the op's entry waits: at most how many are before it, the holder included.
+    pub behind: Option<i64>,
+}
+
+impl View {
+    fn read(row: &impl Cells) -> Result<Self> {
+        Ok(Self {
+            blocked: row.integer(0)? == Some(1),
+            holder: row.id(1)?.map(GrantId::from_bytes),
+            lease: row.id(2)?,
+            number: row.integer(3)?,
+            held_for: row.duration(4)?,
+            expires_in: row.duration(5)?,
+            behind: row.integer(6)?,
+        })
+    }
+
+    /// Whether the entry's turn may have come, which takes a write to settle.
+    fn is_due(&self, grant: GrantId) -> bool {
+        match self.behind {
+            Some(_) => self.expires_in.is_zero(),
+            None => self.holder == Some(grant) && self.number.is_none(),
+        }
+    }
+}
+
+impl<D: Driver> Database<D> {
+    /// Carries out `ops` for `lease`, or for no lease if that is empty.
+    pub(super) async fn exchange(&self, lease: &[u8], ops: &[Op]) -> Result<Vec<View>> {
+        if ops.iter().all(|op| op.step == Step::Check) {
+            let views = self.look(lease, ops).await?;
+            if !views.iter().zip(ops).any(|(view, op)| view.is_due(op.grant)) {
+                return Ok(views);
+            }
+        }
+        let views = match self.views(D::SQL.exchange, lease, ops).await {
+            Err(error) if Fault::of::<D>(&error) == Some(Fault::Blocked) => {
+                vec![View { blocked: true, ..View::default() }; ops.len()]
+            }
+            views => views?,
+        };
+        for (view, op) in views.iter().zip(ops) {
+            // The database tells other leases itself, if it can.
+            let untold = !D::PUSHES || view.lease.is_some_and(|holder| holder == lease);
+            if untold && view.holder != Some(op.grant) {
+                hand_over(view);
+            }
+        }
+        Ok(views)
+    }
+
+    pub(super) async fn look(&self, lease: &[u8], ops: &[Op]) -> Result<Vec<View>> {
+        self.views(D::SQL.look, lease, ops).await
+    }
+
+    async fn views(&self, sql: &str, lease: &[u8], ops: &[Op]) -> Result<Vec<View>> {
+        let args = [self.namespace(), Arg::Bytes(lease), Arg::Ops(ops)];
+        let rows = self.connections.run(Lane::Work, sql, &args).await?;
+        match rows.len() {
+            answered if answered == ops.len() => rows.iter().map(View::read).collect(),
+            0 => Err(lease_over()),
+            _ => Err(malformed()),
+        }
+    }
+
+    /// Removes entries, whoever owns them. The caller bounds the wait for a blocked name.
+    pub(super) async fn release(&self, entries: Vec<(Name, GrantId)>) -> Result<()> {
+        let release = |(name, grant)| Op { step: Step::Release, name, grant };
+        let mut ops: Vec<_> = entries.into_iter().map(release).collect();
+        while !ops.is_empty() {
+            // An exchange takes a name once, and one lease may wait for it many times.
+            let mut names = BTreeSet::new();
+            let fits = |op: &mut Op| names.len() < BATCH && names.insert(op.name.clone());
+            let batch: Vec<_> = ops.extract_if(.., fits).collect();
+            let views = self.exchange(&[], &batch).await?;
+            if views.iter().all(|view| view.blocked) {
+                tokio::time::sleep(Duration::from_millis(10)).await;
+            }
+            ops.extend(batch.into_iter().zip(views).filter(|(_, v)| v.blocked).map(|(op, _)| op));
+        }
+        Ok(())
+    }
+
+    /// The entries on a lease, and whether it is live.
+    pub(super) async fn entries(&self, lease: &LeaseId) -> Result<(Vec<(Name, GrantId)>, bool)> {
+        let rows = self.query(include_str!("shared/entries.sql"), &[Arg::Bytes(lease)]).await?;
+        let (mut entries, mut live) = (Vec::with_capacity(rows.len()), false);
+        for row in &rows {
+            match row.id(1)? {
+                Some(_) => entries.push(row.entry()?),
+                None => live = true,
+            }
+        }
+        Ok((entries, live))
+    }
+
+    /// Ends a lease and removes every trace of it. If that is cut short, a sweep does the rest.
+    pub(super) async fn retire(&self, lease: &LeaseId) -> Result<()> {
+        let args = [self.namespace(), Arg::Bytes(lease), Arg::Integer(BULK)];
+        while self.integer(D::SQL.end, &args).await? == BULK {}
+        let (contended, _) = self.entries(lease).await?;
+        if !contended.is_empty() {
+            self.release(contended).await?;
+            self.integer(D::SQL.end, &args).await?;
+        }
+        Ok(())
+    }
+
+    /// Retires the leases that dead clients have left.
+    pub(super) async fn sweep(&self) -> Result<()> {
+        let rows = self.query(include_str!("shared/expired.sql"), &[self.namespace()]).await?;
+        for row in rows {
+            self.retire(&row.id(0)?.ok_or_else(malformed)?).await?;
+        }
+        Ok(())
+    }
+}
+
+pub(super) fn lease_over() -> Error {
+    Error::new(ErrorKind::Stale, "the lease has expired or was removed")
+}

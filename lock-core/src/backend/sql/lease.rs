@@ -1,0 +1,188 @@
+//! A lease, and how its waiters learn that their turn has come.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+use async_trait::async_trait;
+use parking_lot::Mutex;
+use tokio::sync::Notify;
+use tokio::task::JoinHandle;
+
+use super::Database;
+use super::connections::Lane;
+use super::driver::{Arg, Driver, only_integer};
+use super::exchange::{BATCH, View, lease_over};
+use crate::backend::{Lease, Limits, Notifier, Op, Reply, Step, Terms};
+use crate::{Error, ErrorKind, GrantId, Name, Result};
+
+pub(super) type LeaseId = [u8; 16];
+
+const MIN_POLL: Duration = Duration::from_millis(2);
+const MAX_POLL_AT_HEAD: Duration = Duration::from_millis(50);
+const MAX_POLL: Duration = Duration::from_millis(250);
+
+/// The polling interval of a waiter that notifications are reaching.
+const FALLBACK_POLL: Duration = Duration::from_secs(1);
+
+const MAX_SWEEP_INTERVAL: Duration = Duration::from_secs(30);
+const SWEEP_TIMEOUT: Duration = Duration::from_secs(5);
+const PARTING_SWEEP_TIMEOUT: Duration = Duration::from_millis(500);
+
+/// The leases of this process.
+static LOCAL: Mutex<BTreeMap<LeaseId, Notifier>> = Mutex::new(BTreeMap::new());
+
+/// Tells the holder of its grant if it is in this process, which spares it a poll.
+pub(super) fn hand_over(view: &View) {
+    let notifier = view.lease.and_then(|lease| LOCAL.lock().get(&lease).cloned());
+    if let (Some(notifier), Some(grant), Some(number)) = (notifier, view.holder, view.number)
+        && !view.expires_in.is_zero()
+    {
+        notifier.granted(grant, number);
+    }
+}
+
+/// What a lease shares with its listener.
+#[cfg_attr(not(feature = "postgres"), allow(dead_code))]
+pub(super) struct Wakeups {
+    pub lease: LeaseId,
+    pub notifier: Notifier,
+    /// Signalled whenever an entry has to wait.
+    pub wanted: Notify,
+    /// Whether notifications have been seen to arrive. Behind a pooler they never do.
+    pub arriving: AtomicBool,
+}
+
+pub(super) struct SqlLease<D: Driver> {
+    database: Arc<Database<D>>,
+    id: LeaseId,
+    ttl: Duration,
+    wakeups: Arc<Wakeups>,
+    chores: JoinHandle<()>,
+}
+
+impl<D: Driver> SqlLease<D> {
+    pub async fn open(database: Arc<Database<D>>, terms: Terms) -> Result<Self> {
+        let Terms { id, ttl, holder, notifier } = terms;
+        let (id, holder) = (id.to_be_bytes(), holder.encode());
+        let args =
+            [database.namespace(), Arg::Bytes(&id), term(ttl), Arg::Bytes(holder.as_bytes())];
+        database.connections.run(Lane::Renewal, include_str!("shared/open.sql"), &args).await?;
+
+        LOCAL.lock().insert(id, notifier.clone());
+        let (wanted, arriving) = Default::default();
+        let wakeups = Arc::new(Wakeups { lease: id, notifier, wanted, arriving });
+        let chores = tokio::spawn(chores(database.clone(), wakeups.clone(), ttl));
+        Ok(Self { database, id, ttl, wakeups, chores })
+    }
+
+    fn reply(&self, op: &Op, view: &View) -> Reply {
+        let holds = view.holder == Some(op.grant);
+        match view.number {
+            _ if view.blocked => Reply::Again,
+            Some(number) if holds => Reply::Granted(number),
+            _ if holds || view.behind.is_some() => {
+                self.wakeups.wanted.notify_one();
+                Reply::Waiting { recheck: self.recheck(op, view).min(view.expires_in) }
+            }
+            _ => Reply::Absent,
+        }
+    }
+
+    fn recheck(&self, op: &Op, view: &View) -> Duration {
+        if self.wakeups.arriving.load(Ordering::Relaxed) {
+            return FALLBACK_POLL.min(self.ttl / 3);
+        }
+        // A client polls for its oldest waiter alone. By the time that a newcomer is the oldest,
+        // its place on joining says nothing.
+        if op.step == Step::Join {
+            return MIN_POLL;
+        }
+        // The longer a lock has been held, the less likely it is to change hands in a moment.
+        let at_head = (view.held_for / 8).clamp(MIN_POLL, MAX_POLL_AT_HEAD);
+        let behind = view.behind.unwrap_or(1).max(1).try_into().unwrap_or(u32::MAX);
+        at_head.saturating_mul(behind).min(MAX_POLL)
+    }
+
+    /// Answers what needs no write while the database takes none. The release that follows a failed
+    /// attempt would otherwise hold back the next attempt, and the caller would never hear why.
+    async fn replies_while_busy(&self, ops: &[Op], error: Error) -> Result<Vec<Reply>> {
+        let Ok(views) = self.database.look(&self.id, ops).await else { return Err(error) };
+        let reply = |(op, view): (&Op, View)| match (op.step, self.reply(op, &view)) {
+            (Step::Release, Reply::Absent) => Reply::Absent,
+            _ => Reply::Failed(error.clone()),
+        };
+        Ok(ops.iter().zip(views).map(reply).collect())
+    }
+}
+
+#[async_trait]
+impl<D: Driver> Lease for SqlLease<D> {
+    fn ttl(&self) -> Duration {
+        self.ttl
+    }
+
+    fn limits(&self) -> Limits {
+        Limits { batch: BATCH, parallel: D::PARALLEL }
+    }
+
+    async fn renew(&self) -> Result<()> {
+        let args = [self.database.namespace(), Arg::Bytes(&self.id), term(self.ttl)];
+        let connections = &self.database.connections;
+        let rows = connections.run_repeatable(Lane::Renewal, D::SQL.renew, &args).await?;
+        if only_integer(&rows)? == 1 { Ok(()) } else { Err(lease_over()) }
+    }
+
+    async fn exchange(&self, ops: &[Op]) -> Result<Vec<Reply>> {
+        match self.database.exchange(&self.id, ops).await {
+            Ok(views) => {
+                Ok(ops.iter().zip(&views).map(|(op, view)| self.reply(op, view)).collect())
+            }
+            Err(error) if error.kind() == ErrorKind::Busy => {
+                self.replies_while_busy(ops, error).await
+            }
+            Err(error) => Err(error),
+        }
+    }
+
+    async fn entries(&self) -> Result<Vec<(Name, GrantId)>> {
+        let (entries, live) = self.database.entries(&self.id).await?;
+        if live { Ok(entries) } else { Err(lease_over()) }
+    }
+
+    async fn close(&self) -> Result<()> {
+        self.database.retire(&self.id).await?;
+        // Where every client is short-lived, none gets as far as a periodic sweep.
+        sweep(&self.database, PARTING_SWEEP_TIMEOUT).await;
+        Ok(())
+    }
+}
+
+impl<D: Driver> Drop for SqlLease<D> {
+    fn drop(&mut self) {
+        self.chores.abort();
+        LOCAL.lock().remove(&self.id);
+    }
+}
+
+/// A TTL in milliseconds, with one to spare for its own rounding and one for the clock's.
+fn term(ttl: Duration) -> Arg<'static> {
+    Arg::Integer(i64::from(u32::try_from(ttl.as_millis()).unwrap_or(u32::MAX)) + 2)
+}
+
+async fn chores<D: Driver>(database: Arc<Database<D>>, wakeups: Arc<Wakeups>, ttl: Duration) {
+    let sweeps = async {
+        loop {
+            tokio::time::sleep(ttl.min(MAX_SWEEP_INTERVAL)).await;
+            sweep(&database, SWEEP_TIMEOUT).await;
+        }
+    };
+    tokio::join!(sweeps, database.connections.driver.listen(&wakeups));
+}
+
+async fn sweep<D: Driver>(database: &Database<D>, limit: Duration) {
+    if let Ok(Err(error)) = tokio::time::timeout(limit, database.sweep()).await {
+        tracing::debug!(%error, "could not clear away expired leases");
+    }
+}

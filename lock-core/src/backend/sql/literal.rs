@@ -1,0 +1,32 @@
+//! Statements with their values written in.
+//!
+//! A prepared statement takes several messages and belongs to one server connection. Plain text is
+//! one message, which the server has either whole or not at all, and it passes through any pooler.
+//! Nothing here needs escaping: a namespace is letters, digits, `-` and `_`, and the rest is hex.
+
+use super::driver::{Arg, ops_json};
+
+/// How a database spells what `$now` and a byte string stand for.
+pub(super) struct Spelling {
+    pub now: &'static str,
+    /// What goes before and after the hex digits.
+    pub bytes: (&'static str, &'static str),
+}
+
+impl Spelling {
+    pub fn render(&self, sql: &str, args: &[Arg<'_>]) -> String {
+        let numbered = args.iter().zip(1..);
+        numbered.fold(sql.replace("$now", self.now), |sql, (arg, n)| {
+            sql.replace(&format!("${n}"), &self.literal(*arg))
+        })
+    }
+
+    fn literal(&self, arg: Arg<'_>) -> String {
+        match arg {
+            Arg::Integer(integer) => integer.to_string(),
+            Arg::Bytes(bytes) => [self.bytes.0, &hex::encode(bytes), self.bytes.1].concat(),
+            Arg::Namespace(namespace) => format!("'{}'", namespace.as_str()),
+            Arg::Ops(ops) => format!("'{}'", ops_json(ops)),
+        }
+    }
+}

@@ -1,0 +1,11 @@
+GRANT SELECT ON fenced_lock_version TO $role;
+GRANT SELECT, INSERT, UPDATE, DELETE ON fenced_issuers TO $role;
+GRANT SELECT, INSERT, UPDATE, DELETE ON fenced_leases TO $role;
+GRANT SELECT, INSERT, UPDATE, DELETE ON fenced_locks TO $role;
+GRANT SELECT, INSERT, UPDATE, DELETE ON fenced_waiters TO $role;
+GRANT EXECUTE ON PROCEDURE fenced_lock_renew TO $role;
+GRANT EXECUTE ON PROCEDURE fenced_lock_look TO $role;
+GRANT EXECUTE ON PROCEDURE fenced_lock_hand_on TO $role;
+GRANT EXECUTE ON PROCEDURE fenced_lock_exchange TO $role;
+GRANT EXECUTE ON PROCEDURE fenced_lock_end TO $role;
+GRANT EXECUTE ON PROCEDURE fenced_lock_raise TO $role;

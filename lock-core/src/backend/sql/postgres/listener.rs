@@ -1,0 +1,58 @@
+//! Receives a lease's grants. It has a connection only while the lease has waiters, or lately had.
+
+use std::sync::atomic::Ordering;
+use std::time::Duration;
+
+use sqlx::postgres::{PgConnectOptions, PgListener, PgPoolOptions};
+use tokio::time::{sleep, timeout};
+
+use crate::GrantId;
+use crate::backend::sql::lease::Wakeups;
+
+/// A connection that stays silent for this long is not needed, or else dead.
+const MAX_SILENCE: Duration = Duration::from_secs(30);
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
+const RECONNECT_PAUSE: Duration = Duration::from_millis(500);
+
+pub(super) async fn run(options: &PgConnectOptions, wakeups: &Wakeups) {
+    loop {
+        wakeups.wanted.notified().await;
+        let ended = listen(options, wakeups).await;
+        if wakeups.arriving.swap(false, Ordering::Relaxed) {
+            wakeups.notifier.resync();
+        }
+        if let Err(error) = ended {
+            tracing::debug!(%error, "cannot listen for grants; polling instead");
+            sleep(RECONNECT_PAUSE).await;
+        }
+    }
+}
+
+async fn listen(options: &PgConnectOptions, wakeups: &Wakeups) -> sqlx::Result<()> {
+    let pool = PgPoolOptions::new()
+        .max_connections(1)
+        .acquire_timeout(CONNECT_TIMEOUT)
+        .connect_lazy_with(options.clone());
+    let mut listener = PgListener::connect_with(&pool).await?;
+    listener.eager_reconnect(false);
+    let channel = format!("fenced_{}", hex::encode(wakeups.lease));
+    let subscribed = timeout(CONNECT_TIMEOUT, listener.listen(&channel)).await;
+    subscribed.map_err(std::io::Error::from)??;
+
+    // Waiters poll briskly until the first notification, which covers any that came too early.
+    while let Ok(received) = timeout(MAX_SILENCE, listener.try_recv()).await {
+        let Some(notification) = received? else { break };
+        if notification.channel() == channel
+            && let Some((grant, number)) = parse(notification.payload())
+        {
+            wakeups.arriving.store(true, Ordering::Relaxed);
+            wakeups.notifier.granted(grant, number);
+        }
+    }
+    Ok(())
+}
+
+fn parse(payload: &str) -> Option<(GrantId, i64)> {
+    let (grant, number) = payload.split_once(' ')?;
+    Some((GrantId::from_bytes(hex::FromHex::from_hex(grant).ok()?), number.parse().ok()?))
+}

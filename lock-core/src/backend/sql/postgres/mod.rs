@@ -1,0 +1,91 @@
+//! Postgres: names are serialised one by one, and hand-offs are pushed with `NOTIFY`.
+
+mod checks;
+mod listener;
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use sqlx::error::DatabaseError;
+use sqlx::postgres::{PgConnectOptions, PgRow};
+use sqlx::{AssertSqlSafe, ConnectOptions, Executor, PgConnection, PgPool};
+
+use super::driver::{Arg, Check, Driver, Fault, Statements};
+use super::lease::Wakeups;
+use super::literal::Spelling;
+use super::{Database, schema};
+use crate::backend::Backend;
+use crate::{Namespace, Result, Source, Url};
+
+const SPELLING: Spelling = Spelling { now: "fenced_lock_clock()", bytes: (r"E'\\x", "'::bytea") };
+
+/// Starts every message, all of which is one transaction. Nothing is set for the session, which a
+/// pooler would pass on to other clients.
+const PREAMBLE: &str =
+    "SET TRANSACTION ISOLATION LEVEL READ COMMITTED; SET LOCAL bytea_output = hex;\n";
+
+pub(crate) async fn connect(url: &Url, namespace: Namespace) -> Result<Arc<dyn Backend>> {
+    Database::backend(Postgres::new(crate::sql::postgres_options(url)?), namespace).await
+}
+
+/// The locks open up to four connections of their own with the pool's connect options, so a full
+/// pool never delays them. The pool's `after_connect` hook does not run on those.
+impl Source for PgPool {
+    async fn into_backend(self, namespace: Namespace) -> Result<Arc<dyn Backend>> {
+        Database::backend(Postgres::new((*self.connect_options()).clone()), namespace).await
+    }
+}
+
+struct Postgres(PgConnectOptions);
+
+impl Postgres {
+    fn new(options: PgConnectOptions) -> Self {
+        // Statements carry grant ids.
+        Self(options.disable_statement_logging())
+    }
+}
+
+#[async_trait]
+impl Driver for Postgres {
+    type Connection = PgConnection;
+    type Row = PgRow;
+
+    const SQL: Statements = Statements {
+        renew: "SELECT fenced_lock_renew($2, $3)",
+        look: include_str!("look.sql"),
+        exchange: "SELECT * FROM fenced_lock_exchange($1, $2, $3)",
+        end: "SELECT fenced_lock_end($2, $3)",
+        raise: "SELECT fenced_lock_raise($1, $2)",
+    };
+    const CHECKS: &[Check] = checks::ALL;
+    const PARALLEL: usize = 2;
+    const PUSHES: bool = true;
+
+    async fn connect(&self) -> Result<PgConnection> {
+        Ok(self.0.connect().await?)
+    }
+
+    async fn run(connection: &mut PgConnection, sql: &str, args: &[Arg<'_>]) -> Result<Vec<PgRow>> {
+        let message = [PREAMBLE, &SPELLING.render(sql, args)].concat();
+        Ok(connection.fetch_all(sqlx::raw_sql(AssertSqlSafe(message))).await?)
+    }
+
+    async fn install(connection: &mut PgConnection) -> Result<()> {
+        let script = include_str!("install.sql").replace("$schema", schema::POSTGRES);
+        Self::run(connection, &script, &[]).await.map(drop)
+    }
+
+    fn fault(error: &dyn DatabaseError) -> Option<Fault> {
+        match &*error.code()? {
+            // An undefined table or function.
+            "42P01" | "42883" => Some(Fault::Missing),
+            // A lock timeout or a deadlock.
+            "55P03" | "40P01" => Some(Fault::Blocked),
+            _ => None,
+        }
+    }
+
+    async fn listen(&self, wakeups: &Wakeups) {
+        listener::run(&self.0, wakeups).await;
+    }
+}

@@ -1,0 +1,4 @@
+BEGIN IMMEDIATE;
+INSERT INTO fenced_issuers VALUES ($1, $2) ON CONFLICT DO UPDATE SET number = max(number, $2)
+RETURNING number;
+COMMIT
