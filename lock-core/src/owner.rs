@@ -1,5 +1,6 @@
 use std::collections::BTreeMap;
 use std::fmt;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
@@ -34,13 +35,20 @@ pub struct Owner(Arc<Inner>);
 struct Inner {
     client: Arc<Client>,
     grants: Mutex<BTreeMap<Name, Weak<Grant>>>,
+    /// The size of `grants` when it was last rid of released ones.
+    swept_to: AtomicUsize,
     /// Two of the owner's tasks that want one new name must not queue behind each other.
     acquiring: Gates,
 }
 
 impl Owner {
     pub(crate) fn new(client: Arc<Client>) -> Self {
-        Self(Arc::new(Inner { client, grants: Mutex::default(), acquiring: Gates::default() }))
+        Self(Arc::new(Inner {
+            client,
+            grants: Mutex::default(),
+            swept_to: AtomicUsize::new(0),
+            acquiring: Gates::default(),
+        }))
     }
 
     /// Waits for `name`, or re-enters it.
@@ -112,7 +120,7 @@ impl Owner {
     }
 
     async fn acquire(&self, names: Vec<Name>, wait: Wait) -> Result<GuardSet> {
-        let Inner { client, grants, acquiring } = &*self.0;
+        let Inner { client, grants, swept_to, acquiring } = &*self.0;
         let started = client.runtime.now();
         let left = || wait.less(client.runtime.now().saturating_sub(started));
 
@@ -134,7 +142,11 @@ impl Owner {
             let fresh = client.acquire(&new, left()).await?;
             still_held(&held)?;
             let mut grants = grants.lock();
-            grants.retain(|_, grant| grant.strong_count() > 0);
+            // Only once the map has doubled, or taking many locks would take quadratic time.
+            if grants.len() > 2 * swept_to.load(Relaxed) {
+                grants.retain(|_, grant| grant.strong_count() > 0);
+                swept_to.store(grants.len(), Relaxed);
+            }
             grants.extend(new.into_iter().zip(fresh.iter().map(Arc::downgrade)));
             held.extend(fresh);
             held.sort_by(|a, b| a.token.name().cmp(b.token.name()));
