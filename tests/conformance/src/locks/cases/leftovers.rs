@@ -4,10 +4,7 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use futures_util::future::try_join_all;
-use lock_core::{
-    ErrorKind::Busy,
-    backend::{Reply, Step},
-};
+use lock_core::backend::{Reply, Step};
 use tokio::time::timeout;
 
 use super::steps::*;
@@ -82,8 +79,11 @@ async fn an_acquire_whose_reply_is_lost_leaves_one_entry(rig: Rig) -> Result<()>
 
     // Once more, for an entry that was put in the queue.
     tap.lose_reply(Step::Join);
-    fails(Busy, locks.lock_timeout(NAME, SLACK / 2).await)?;
+    let before = tap.counts().ops;
+    let waiter = tokio::spawn(wait_for_name(locks.clone()));
+    eventually("the client follows it up", || async { tap.counts().ops > before + 1 }).await?;
     guard.release().await?;
+    granted(waiter).await?.release().await?;
     until_empty(&rival).await
 }
 
