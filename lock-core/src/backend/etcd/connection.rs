@@ -14,7 +14,7 @@ use tokio::sync::Mutex;
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
-use super::error::classify;
+use super::error::{classify, hung_up};
 use crate::url::TlsFiles;
 use crate::{Error, ErrorKind, Result, Url};
 
@@ -26,8 +26,11 @@ const DIAL_TIMEOUT: Duration = Duration::from_secs(4);
 /// The head start of each endpoint over the next, which spares the others a login.
 const STAGGER: Duration = Duration::from_millis(50);
 
+/// A server that is merely shutting down hangs up once, and then stops listening.
+const HANG_UPS: usize = 3;
+
 pub(super) enum Target {
-    Endpoints(Vec<String>, Box<ConnectOptions>),
+    Endpoints { endpoints: Vec<String>, options: Box<ConnectOptions>, tls: bool },
     Given(Box<Client>),
 }
 
@@ -49,25 +52,21 @@ impl Target {
             options = options.with_tls(tls(files)?);
         }
         let endpoints = url.hosts().iter().map(ToString::to_string).collect();
-        Ok(Self::Endpoints(endpoints, Box::new(options)))
+        Ok(Self::Endpoints { endpoints, options: Box::new(options), tls: url.tls().is_some() })
     }
 
     /// Finds a member that can read `probe`, which takes a quorum.
-    async fn dial(&self, probe: &str) -> Result<Client> {
-        let (endpoints, options) = match self {
-            Self::Endpoints(endpoints, options) => (endpoints, &**options),
+    async fn dial(&self, probe: &str, first_time: bool) -> Result<Client> {
+        let (endpoints, options, vet_tls) = match self {
+            Self::Endpoints { endpoints, options, tls } => (endpoints, options, *tls && first_time),
             Self::Given(client) => return Ok((**client).clone()),
         };
         let mut attempts = FuturesUnordered::new();
         for (place, endpoint) in (0..).zip(endpoints) {
             attempts.push(async move {
                 sleep(STAGGER * place).await;
-                let attempt = async {
-                    let mut client = Client::connect([endpoint], Some(options.clone())).await?;
-                    client.get(probe, None).await.map(|_| client)
-                };
-                match timeout(DIAL_TIMEOUT, attempt).await {
-                    Ok(outcome) => outcome.map_err(classify),
+                match timeout(DIAL_TIMEOUT, reach(endpoint, options, probe, vet_tls)).await {
+                    Ok(outcome) => outcome,
                     Err(_) => Err(Error::unavailable(format!("no answer in {DIAL_TIMEOUT:?}"))),
                 }
                 .map_err(|error| error.context(endpoint))
@@ -84,6 +83,27 @@ impl Target {
         }
         Err(failure)
     }
+}
+
+/// In TLS 1.3 a client certificate is judged after the client has finished its handshake, and the
+/// driver often loses the verdict. With `vet_tls`, a server that keeps hanging up then has refused.
+async fn reach(
+    endpoint: &str,
+    options: &ConnectOptions,
+    probe: &str,
+    vet_tls: bool,
+) -> Result<Client> {
+    for _ in 0..HANG_UPS {
+        let attempt = async {
+            let mut client = Client::connect([endpoint], Some(options.clone())).await?;
+            client.get(probe, None).await.map(|_| client)
+        };
+        match attempt.await {
+            Err(error) if vet_tls && hung_up(&error) => sleep(STAGGER).await,
+            outcome => return outcome.map_err(classify),
+        }
+    }
+    Err(Error::invalid("etcd hangs up after the TLS handshake; check tls_cert and tls_key"))
 }
 
 fn tls(files: &TlsFiles) -> Result<TlsOptions> {
@@ -130,7 +150,7 @@ impl Connection {
         }
         // In a task of its own, since a login can take longer than a renewal is willing to wait.
         let dial = tokio::spawn(async move {
-            let client = dialler.target.dial(&dialler.probe).await?;
+            let client = dialler.target.dial(&dialler.probe, dialler.link.is_none()).await?;
             let link = Arc::new(Link { client, retired: CancellationToken::new() });
             Ok(dialler.link.insert(link).clone())
         });

@@ -1,8 +1,8 @@
 //! Sorts the driver's errors by what the caller should do.
 
-use std::error::Error as _;
+use std::error::Error as Cause;
 
-use tonic::{Code, Status};
+use tonic::{Code, ConnectError, Status};
 
 use crate::{Error, ErrorKind};
 
@@ -16,16 +16,14 @@ pub(super) fn classify(error: etcd_client::Error) -> Error {
         GRpcStatus(status) => of_status(&status),
         LeaseKeepAliveError(reason) if reason == "lease not found" => lease_gone(),
         // Only the set-up of an endpoint fails so. A failure to connect arrives as a status.
-        TransportError(error) => {
-            Error::invalid(format!("bad TLS settings for etcd{}", causes(error.source())))
-        }
+        TransportError(error) => Error::invalid(describe("bad TLS files", &error)),
         InvalidArgs(_) | InvalidUri(_) => Error::wrap(ErrorKind::Invalid, error),
         _ => Error::wrap(ErrorKind::Unavailable, error),
     }
 }
 
 fn of_status(status: &Status) -> Error {
-    let text = format!("{}{}", status.message(), causes(status.source()));
+    let text = describe(status.message(), status);
     let says = |words: &str| text.contains(words);
     match status.code() {
         _ if says("requested lease not found") => lease_gone(),
@@ -45,10 +43,22 @@ fn of_status(status: &Status) -> Error {
     }
 }
 
-/// The innermost cause. Those around it say little more than "transport error".
-fn causes(first: Option<&(dyn std::error::Error + 'static)>) -> String {
-    let chain = std::iter::successors(first, |&cause| cause.source());
-    chain.last().map(|cause| format!(": {cause}")).unwrap_or_default()
+/// Whether a connection was made, and then broke before the reply.
+pub(super) fn hung_up(error: &etcd_client::Error) -> bool {
+    let etcd_client::Error::GRpcStatus(status) = error else { return false };
+    status.source().is_some() && !causes(status).any(|cause| cause.is::<ConnectError>())
+}
+
+/// The error and its innermost cause. Those in between say little more than "transport error".
+fn describe(summary: &str, error: &dyn Cause) -> String {
+    match causes(error).last().map(ToString::to_string) {
+        Some(cause) if cause != summary => format!("{summary}: {cause}"),
+        _ => summary.to_owned(),
+    }
+}
+
+fn causes(error: &dyn Cause) -> impl Iterator<Item = &(dyn Cause + 'static)> {
+    std::iter::successors(error.source(), |&cause| cause.source())
 }
 
 pub(super) fn lease_gone() -> Error {
