@@ -1,0 +1,141 @@
+//! Members that fail, and servers that forget.
+
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use fenced_conformance::{eventually, proxy::Proxy};
+use fenced_tests::{
+    runner::Suite,
+    servers::{Group, Kind, Server},
+};
+use lock_core::Locks;
+use tokio::{process::Command, time::timeout};
+
+use super::{NAME, PATIENCE, add, enqueue, exercise, granted, hand_over, is_pushed};
+
+pub fn register(suite: &mut Suite) {
+    add!(suite:
+        a_waiter_whose_release_was_compacted_away_is_granted,
+        dead_and_silent_endpoints_are_passed_over,
+        a_grant_and_its_queue_outlive_the_leader,
+        a_running_client_picks_up_a_wipe_and_a_raise,
+        a_restore_leaves_no_revived_entry,
+    );
+}
+
+async fn client(url: impl ToString, ttl_seconds: u64) -> Result<Locks> {
+    Ok(Locks::builder().ttl(Duration::from_secs(ttl_seconds)).connect(url.to_string()).await?)
+}
+
+async fn a_waiter_whose_release_was_compacted_away_is_granted() -> Result<()> {
+    let server = Server::start(Kind::Etcd).await?;
+    let proxy = Proxy::start(server.address()).await?;
+    let holder = client(server.url(), 60).await?;
+    let cut_off = client(server.url_via(proxy.address()), 60).await?;
+    let held = holder.lock(NAME).await?;
+    let waiter = enqueue(&cut_off).await?;
+
+    proxy.refuse();
+    held.release().await?;
+    server.etcdctl(&["compact", "--physical", &holder.watermark().await?.to_string()]).await?;
+    proxy.heal();
+
+    granted(waiter).await?.release().await?;
+    eventually("no entry is left", || async { anyhow::Ok(holder.list("").await?.is_empty()) })
+        .await?;
+    is_pushed(&holder, &cut_off, &proxy).await
+}
+
+async fn dead_and_silent_endpoints_are_passed_over() -> Result<()> {
+    let server = Server::start(Kind::Etcd).await?;
+    let start = || Proxy::start(server.address());
+    let (dead, silent, first, spare) = tokio::try_join!(start(), start(), start(), start())?;
+    dead.refuse();
+    silent.black_hole();
+    spare.refuse();
+    let all = [&dead, &silent, &first, &spare].map(Proxy::address);
+    let locks = client(server.link().via(all), 12).await?;
+    let held = locks.lock(NAME).await?;
+    let waiter = enqueue(&locks).await?;
+
+    spare.heal();
+    first.black_hole();
+    assert!(timeout(locks.ttl(), held.lost()).await.is_err(), "the lease was not renewed");
+    hand_over(held, waiter).await?.release().await?;
+    is_pushed(&client(server.url(), 60).await?, &locks, &spare).await
+}
+
+async fn a_grant_and_its_queue_outlive_the_leader() -> Result<()> {
+    let group = Group::start(Kind::Etcd).await?;
+    // Killed, its connections close. Frozen, they go silent.
+    for frozen in [false, true] {
+        let leader = group.leader().await?;
+        let mut members: Vec<_> = group.members().iter().map(Server::address).collect();
+        members.sort_by_key(|&member| member != leader.address());
+        let locks = client(group.link().via(members), 30).await?;
+        let held = locks.lock(NAME).await?;
+        let (first, second) = (enqueue(&locks).await?, enqueue(&locks).await?);
+
+        match frozen {
+            true => leader.freeze()?,
+            false => leader.kill().await?,
+        }
+        eventually("another member answers", || async {
+            let attempt = timeout(Duration::from_secs(3), locks.confirm(held.token())).await;
+            anyhow::Ok(attempt??)
+        })
+        .await?;
+        assert!(held.is_held());
+        let held = hand_over(hand_over(held, first).await?, second).await?;
+        held.release().await?;
+        if !frozen {
+            leader.restart().await?;
+        }
+    }
+    Ok(())
+}
+
+async fn a_running_client_picks_up_a_wipe_and_a_raise() -> Result<()> {
+    let server = Server::start(Kind::Etcd).await?;
+    let locks = client(server.url(), 15).await?;
+    locks.raise_above(1000).await?;
+    let held = locks.lock(NAME).await?;
+    let before = held.token().number();
+
+    server.wipe_and_restart().await?;
+    timeout(PATIENCE, held.lost()).await.context("the loss was not signalled")?;
+    assert!(locks.lock_timeout(NAME, PATIENCE).await?.token().number() < before);
+
+    client(server.url(), 15).await?.raise_above(before).await?;
+    assert!(locks.lock_timeout(NAME, PATIENCE).await?.token().number() > before);
+    exercise(&locks).await
+}
+
+/// The old data brings the client's lease back, along with a key that it has since released.
+async fn a_restore_leaves_no_revived_entry() -> Result<()> {
+    let server = Server::start(Kind::Etcd).await?;
+    let (data, backup) = (server.directory().join("data"), server.directory().join("backup"));
+    let locks = client(server.url(), 60).await?;
+    let old = locks.lock(NAME).await?;
+    let revived = old.token().clone();
+
+    server.stop().await?;
+    ensure!(Command::new("cp").arg("-Rp").args([&data, &backup]).status().await?.success());
+    server.restart().await?;
+    drop(old);
+    exercise(&locks).await?;
+    let before = locks.watermark().await?;
+
+    server.stop().await?;
+    std::fs::remove_dir_all(&data)?;
+    std::fs::rename(&backup, &data)?;
+    server.restart().await?;
+    let admin = client(server.url(), 60).await?;
+    admin.raise_above(before).await?;
+
+    let fresh = locks.lock_timeout(NAME, PATIENCE).await?;
+    assert!(fresh.token().number() > before);
+    assert!(!admin.confirm(&revived).await?);
+    assert_eq!(admin.status(NAME).await?.holding.map(|h| h.number), Some(fresh.token().number()));
+    Ok(())
+}
