@@ -39,15 +39,16 @@ pub(super) async fn run(shared: &Shared) {
     }
 }
 
+/// Sets no deadline: if the member goes silent, the next renewal retires the link.
 async fn follow(shared: &Shared) -> Result<Infallible> {
-    // A stream keeps the login that it was opened with. A read renews one that has expired.
-    shared.store.issuer().await?;
     let link = shared.store.connection.link().await?;
     let followed = link.retired.run_until_cancelled(stream(shared, &link)).await;
     followed.unwrap_or_else(|| Err(Error::unavailable("its connection was given up")))
 }
 
 async fn stream(shared: &Shared, link: &Link) -> Result<Infallible> {
+    // A stream keeps the login that it was opened with. A read renews one that has expired.
+    shared.store.issuer().await?;
     let mut client = link.client.watch_client().max_decoding_message_size(MAX_REPLY);
     // The driver opens no stream without a first watch. This one stays silent, and gets id 0.
     let opened = client.watch(shared.store.layout.root(), None).await;
