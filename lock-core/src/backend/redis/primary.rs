@@ -126,7 +126,9 @@ impl Primary {
         let replicas = online_replicas(&info).inspect_err(|_| self.seen.lock().generation += 1)?;
         // Sentinels tell a primary last that it has been replaced, so ask them.
         let deserted = replicas == 0 && !matches!(self.settings.topology, Topology::Nodes(_));
-        if deserted {
+        // A Cluster lists a replica only some time after it has come online.
+        let unlisted = (1..=replicas).contains(&self.seen.lock().shard.len());
+        if deserted || unlisted {
             self.connect(&AsyncConnectionConfig::new()).await?;
         }
         let mut seen = self.seen.lock();

@@ -4,6 +4,7 @@ use anyhow::{Context, Result};
 use fenced_conformance::{eventually, eventually_within};
 use fenced_tests::servers::{Group, Kind, Server};
 use lock_core::{Guard, Locks};
+use redis::Value;
 
 use super::{LOCKS, PATIENCE, hand_off, is_unavailable, lost};
 
@@ -73,14 +74,20 @@ async fn a_lock_survives_a_cluster_failover() -> Result<()> {
     let cluster = Server::builder(Kind::Redis).start_redis_cluster(1).await?;
     Locks::connect(cluster.url()).await?.close().await;
     let primary = owner(&cluster).await?;
-    // A node lists a replica only once it has heard that the replica has data.
-    eventually("the primary lists its replica", || async {
+    // The voters must know the replica, and the primary must list it for clients to learn of it.
+    eventually("the replica is known", || async {
         let id: String = primary.redis(&["CLUSTER", "MYID"]).await?;
         let mut known = true;
-        for member in &cluster.members()[..3] {
-            known &= !member.redis::<Vec<String>>(&["CLUSTER", "REPLICAS", &id]).await?.is_empty();
+        for voter in &cluster.members()[..3] {
+            known &= !voter.redis::<Vec<String>>(&["CLUSTER", "REPLICAS", &id]).await?.is_empty();
         }
-        anyhow::Ok(known)
+        let slot: i64 = primary.redis(&["CLUSTER", "KEYSLOT", LOCKS]).await?;
+        let ranges: Vec<Vec<Value>> = primary.redis(&["CLUSTER", "SLOTS"]).await?;
+        let listed = ranges.iter().any(|range| match range[..] {
+            [Value::Int(first), Value::Int(last), _, _] => (first..=last).contains(&slot),
+            _ => false,
+        });
+        anyhow::Ok(known && listed)
     })
     .await?;
     // The URL names only the node that dies, and its successor has no replica.

@@ -32,7 +32,8 @@ async fn no_grant_gets_past_a_silent_replica() -> Result<()> {
     let locks = Locks::builder().ttl(SHORT_TTL).connect(primary.url()).await?;
     let (passed, kept) = (holder.lock("passed").await?, locks.lock("kept").await?);
     assert!(replica.redis::<bool>(&["HEXISTS", LOCKS, "kept"]).await?);
-    let waiter = queue(&locks, "passed").await?;
+    // A client of its own, with no other write that a WAIT could be held up by.
+    let waiter = queue(&Locks::connect(primary.url()).await?, "passed").await?;
 
     replica.freeze()?;
     passed.release().await?;
