@@ -1,6 +1,9 @@
 //! Calls that are cancelled, lost or late must leave no entry behind, and harm no other.
 
-use std::time::Duration;
+use std::{
+    sync::atomic::{AtomicUsize, Ordering::Relaxed},
+    time::Duration,
+};
 
 use anyhow::{Result, ensure};
 use futures_util::future::try_join_all;
@@ -26,16 +29,16 @@ cases!(
 async fn a_thousand_cancelled_acquires_leave_nothing(rig: Rig) -> Result<()> {
     let settings = || rig.connect(rig.lasting().ttl(PATIENCE));
     let clients = [settings().await?, settings().await?];
+    let cancelled = &AtomicUsize::new(0);
     let tasks = clients.iter().cycle().zip(0..10).map(|(locks, seed)| async move {
         let mut random = fastrand::Rng::with_seed(seed);
-        let mut cancelled = 0;
-        while cancelled < 100 {
+        while cancelled.load(Relaxed) < 1000 {
             let names = &[NAME, "other", "third"][random.usize(..2)..][..random.usize(1..=2)];
             let moment = Duration::from_millis(random.u64(..12));
             match timeout(moment, locks.lock_all(names)).await {
                 // Held for a moment, so that the others have something to wait for.
                 Ok(set) => drop((set?, tokio::time::sleep(moment).await)),
-                Err(_) => cancelled += 1,
+                Err(_) => _ = cancelled.fetch_add(1, Relaxed),
             }
         }
         anyhow::Ok(())
