@@ -13,7 +13,7 @@ use crate::{Claim, Database, Error, ErrorKind, Result, Store, Token};
 pub struct Fenced<DB: Database> {
     locks: Locks,
     store: Store<DB>,
-    wait: Option<Duration>,
+    pub(crate) wait: Option<Duration>,
 }
 
 /// What [`Fenced::recover`] found.

@@ -32,11 +32,14 @@
 //!
 //! # Cargo features
 //!
-//! `postgres`, `mysql` and `sqlite` let a [`Store`] run on a sqlx pool of that database.
+//! `postgres`, `mysql` and `sqlite` let a [`Store`] run on a sqlx pool of that database. `tower` adds
+//! the `layer` module, and `axum` its extractor.
 
 mod batcher;
 mod claim;
 mod fenced;
+#[cfg(feature = "tower")]
+pub mod layer;
 mod memory;
 #[cfg(any(feature = "mysql", feature = "postgres", feature = "sqlite"))]
 pub mod sql;

@@ -74,6 +74,16 @@ impl<DB: Database> Store<DB> {
         Ok(Rejection::among(claim.tokens(), &fences, "claim").map_or(Ok(claim), Err))
     }
 
+    /// Picks up a claim that these tokens made earlier, perhaps in another process. It moves no
+    /// fence, and fails as [`Stale`](crate::ErrorKind::Stale) unless each is the current claim.
+    ///
+    /// This is for a write that arrives apart from the read that it depends on. Cancel-safe.
+    pub async fn resume(&self, tokens: impl AsRef<[Token]>) -> Result<Claim<DB>> {
+        let claim = Claim::new(self.clone(), tokens.as_ref())?;
+        let rejection = within(&*self.runtime, self.rejection(&claim, "resume")).await?;
+        rejection.map_or(Ok(claim), |rejection| Err(rejection.into()))
+    }
+
     /// Shuts out `token` and all before it, with no successor needed. An open transaction of
     /// theirs is evicted. A later holder is untouched. If cancelled, it may still take effect.
     pub async fn revoke(&self, token: &Token) -> Result<()> {
