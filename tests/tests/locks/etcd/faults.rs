@@ -16,6 +16,7 @@ use super::{NAME, PATIENCE, add, enqueue, exercise, granted, hand_over, is_pushe
 pub fn register(suite: &mut Suite) {
     add!(suite:
         a_waiter_whose_release_was_compacted_away_is_granted,
+        a_release_that_arrives_after_its_retry_spares_the_next_grant,
         dead_and_silent_endpoints_are_passed_over,
         a_grant_and_its_queue_outlive_the_leader,
         a_running_client_picks_up_a_wipe_and_a_raise,
@@ -44,6 +45,30 @@ async fn a_waiter_whose_release_was_compacted_away_is_granted() -> Result<()> {
     eventually("no entry is left", || async { anyhow::Ok(holder.list("").await?.is_empty()) })
         .await?;
     is_pushed(&holder, &cut_off, &proxy).await
+}
+
+async fn a_release_that_arrives_after_its_retry_spares_the_next_grant() -> Result<()> {
+    let server = fenced_tests::servers::shared(Kind::Etcd).await?;
+    let proxy = Proxy::start(server.address()).await?;
+    let link = server.link().via([proxy.address()]).param("namespace", "late-release");
+    let locks = client(link, 600).await?;
+    let mut held = locks.lock(NAME).await?;
+    // etcd may drop a request whose connection has closed, so one round could prove nothing.
+    for _ in 0..10 {
+        let before = proxy.traffic().held_bytes;
+        proxy.hold_requests();
+        drop(held);
+        // More than HTTP/2's own small frames.
+        eventually("the release is held", || async { proxy.traffic().held_bytes > before + 100 })
+            .await?;
+        proxy.pass_others();
+        proxy.cut();
+        held = locks.lock_timeout(NAME, PATIENCE).await?;
+        proxy.heal();
+        locks.lock("later").await?.release().await?;
+        assert!(locks.confirm(held.token()).await?);
+    }
+    Ok(())
 }
 
 async fn dead_and_silent_endpoints_are_passed_over() -> Result<()> {
