@@ -8,7 +8,7 @@ use crate::{ErrorKind, Finding, Result};
 /// etcd's default storage quota. Before 3.6 it does not report the real one.
 const DEFAULT_QUOTA: i64 = 2 << 30;
 
-/// So many revisions of locks take about a quarter of the default quota.
+/// More than a few minutes of heavy use, and at some hundred bytes each well within that quota.
 const LONG_HISTORY: i64 = 1_000_000;
 
 pub(super) async fn check(store: &Store) -> Result<Vec<Finding>> {
