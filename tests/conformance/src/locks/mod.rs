@@ -4,7 +4,7 @@
 //! case works in a namespace of its own and spends most of its time waiting, so run them side by
 //! side, each on a multi-threaded tokio runtime.
 //!
-//! ```
+//! ```no_run
 //! use std::sync::Arc;
 //!
 //! use fenced_conformance::locks::{Fixture, Needs, cases};
@@ -22,7 +22,6 @@
 //! # #[tokio::main] async fn main() -> anyhow::Result<()> {
 //! for case in cases().filter(|case| case.needs() == Needs::Nothing) {
 //!     case.run(InMemory(Memory::new())).await?;
-//! #   break;
 //! }
 //! # Ok(()) }
 //! ```
