@@ -6,6 +6,7 @@ mod memory;
 mod mysql;
 mod postgres;
 mod redis;
+mod sql;
 mod sqlite;
 mod zookeeper;
 
