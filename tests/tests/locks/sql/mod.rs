@@ -127,11 +127,11 @@ async fn no_row_is_left_after_ten_thousand_names(kind: Kind) -> Result<()> {
     let link = database(kind).await?;
     let locks = connect(&link).await?;
     let mut held = Vec::new();
-    for set in 0..10 {
-        held.push(locks.lock_all((0..1000).map(|n| format!("{set}/{n}"))).await?);
+    for set in 0..50 {
+        held.push(locks.lock_all((0..200).map(|n| format!("{set}/{n}"))).await?);
     }
     ensure!(rows(&link).await? == (10_000, 1));
-    for set in held.drain(..5) {
+    for set in held.drain(..25) {
         set.release().await?;
     }
     ensure!(rows(&link).await? == (5_000, 1));
