@@ -19,6 +19,8 @@ mod protocol;
 pub(crate) mod redis;
 #[cfg(any(feature = "mysql", feature = "postgres", feature = "sqlite"))]
 pub(crate) mod sql;
+#[cfg(feature = "zookeeper")]
+pub(crate) mod zookeeper;
 
 use std::time::Duration;
 

@@ -1,0 +1,218 @@
+//! A lease is a session, or several when one cannot safely carry all its entries.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use futures_util::future::{join_all, try_join_all};
+use parking_lot::Mutex;
+use tokio_util::sync::CancellationToken;
+use zookeeper_client::SessionState;
+
+use super::dialer::Dialer;
+use super::layout::{Node, Stem};
+use super::ledger::{Entry, Ledger, Progress};
+use super::no_lease_at_stake;
+use super::session::{BATCH, Session};
+use crate::backend::{Lease, Limits, Notifier, Op, Reply, Step, Terms};
+use crate::{Error, ErrorKind, GrantId, Holder, Name, Namespace, Result};
+
+/// The most bytes of entry paths on one session.
+///
+/// The server ends a session with one transaction that lists all its nodes. If that outgrows
+/// `jute.maxbuffer` (1 MiB), followers cannot receive it and a restart cannot read it back.
+const SESSION_LOAD: usize = 900_000;
+
+/// Stays well below the 60 connections that a server allows one address by default.
+const MAX_SESSIONS: usize = 32;
+
+const SWEEP_PAUSE: Duration = Duration::from_millis(250);
+
+pub(super) struct ZooKeeperLease {
+    dialer: Arc<Dialer>,
+    namespace: Namespace,
+    id: u32,
+    pub ttl: Duration,
+    pub holder: Holder,
+    pub notifier: Notifier,
+    pub ledger: Mutex<Ledger>,
+    /// Empty once closing has succeeded.
+    sessions: Mutex<Vec<Arc<Session>>>,
+    growing: tokio::sync::Mutex<()>,
+    ended: CancellationToken,
+}
+
+impl ZooKeeperLease {
+    pub fn new(
+        dialer: Arc<Dialer>,
+        namespace: Namespace,
+        first: Arc<Session>,
+        terms: Terms,
+    ) -> Self {
+        let lease = Self {
+            dialer,
+            namespace,
+            id: terms.id as u32,
+            ttl: first.client.session_timeout(),
+            holder: terms.holder,
+            notifier: terms.notifier,
+            ledger: Mutex::default(),
+            sessions: Mutex::default(),
+            growing: tokio::sync::Mutex::default(),
+            ended: CancellationToken::new(),
+        };
+        lease.adopt(first);
+        lease
+    }
+
+    pub fn stem(&self, op: &Op) -> Stem {
+        Stem { grant: op.grant, lease: self.id }
+    }
+
+    pub fn node(&self, op: &Op, sequence: i32) -> Node {
+        Node { stem: self.stem(op), sequence }
+    }
+
+    fn adopt(&self, session: Arc<Session>) {
+        let (mut states, notifier) = (session.client.state_watcher(), self.notifier.clone());
+        tokio::spawn(self.ended.clone().run_until_cancelled_owned(async move {
+            while !states.peek_state().is_terminated() {
+                if states.changed().await == SessionState::SyncConnected {
+                    notifier.resync();
+                }
+            }
+            notifier.lease_lost();
+        }));
+        self.sessions.lock().push(session);
+    }
+
+    fn sessions(&self) -> Result<Vec<Arc<Session>>> {
+        let sessions = self.sessions.lock().clone();
+        if self.ended.is_cancelled() {
+            return Err(Error::new(ErrorKind::Stale, "the lease is closed"));
+        }
+        Ok(sessions)
+    }
+
+    /// Books the entries that `ops` create on a session with room for them, and returns it.
+    async fn enrol(&self, ops: &[Op]) -> Result<Arc<Session>> {
+        loop {
+            let sessions = self.sessions()?;
+            if let Some(session) = sessions.iter().find(|session| self.book(session, ops)) {
+                return Ok(session.clone());
+            }
+            let _turn = self.growing.lock().await;
+            if self.sessions()?.len() == sessions.len() {
+                self.grow(sessions.len()).await?;
+            }
+        }
+    }
+
+    fn book(&self, session: &Arc<Session>, ops: &[Op]) -> bool {
+        // Each path is stored behind a four-byte length.
+        let weigh = |op: &Op| session.layout.entry(&op.name, self.node(op, 0)).len() + 4;
+        let new: Vec<_> = ops.iter().filter(|op| creates(op)).map(|op| (op, weigh(op))).collect();
+        let weight: usize = new.iter().map(|(_, weight)| weight).sum();
+        let fits = |load| Some(load + weight).filter(|load| *load <= SESSION_LOAD);
+        let booked = session.load.fetch_update(Relaxed, Relaxed, fits).is_ok();
+        if booked {
+            self.ledger.lock().entries.extend(new.into_iter().map(|(op, weight)| {
+                let (session, progress) = (session.clone(), Progress::default());
+                (op.grant, Entry { session, weight, progress, watch: None })
+            }));
+        }
+        booked
+    }
+
+    async fn grow(&self, sessions: usize) -> Result<()> {
+        if self.dialer.is_borrowed() || sessions >= MAX_SESSIONS {
+            return Err(Error::invalid(format!(
+                "too many locks at once: this client has filled its {sessions} ZooKeeper \
+                 session(s), each of which can safely carry {SESSION_LOAD} bytes of paths"
+            )));
+        }
+        let opened = Session::open(&self.dialer, &self.namespace, self.ttl).await;
+        let session = opened.map_err(no_lease_at_stake)?;
+        if session.client.session_timeout() < self.ttl {
+            return Err(Error::unavailable("the ZooKeeper servers differ in their timeout limits"));
+        }
+        self.adopt(session);
+        Ok(())
+    }
+}
+
+pub(super) fn creates(op: &Op) -> bool {
+    matches!(op.step, Step::Join | Step::Try)
+}
+
+#[async_trait]
+impl Lease for ZooKeeperLease {
+    fn ttl(&self) -> Duration {
+        self.ttl
+    }
+
+    /// Renewal shares the connection, so little may be in flight ahead of it.
+    fn limits(&self) -> Limits {
+        Limits { batch: BATCH, parallel: 2 }
+    }
+
+    /// A session that joins during this call is extended by the write that creates its first entry.
+    async fn renew(&self) -> Result<()> {
+        try_join_all(self.sessions()?.iter().map(|session| session.touch())).await.map(drop)
+    }
+
+    async fn exchange(&self, ops: &[Op]) -> Result<Vec<Reply>> {
+        match self.enrol(ops).await {
+            Ok(session) => Ok(self.perform(&session, ops).await),
+            // Releases must still get through: they are what makes room.
+            Err(error) => {
+                let session = self.enrol(&[]).await?;
+                let reply = async |op| match creates(op) {
+                    true => Reply::Failed(error.clone()),
+                    false => self.step(&session, op, false).await,
+                };
+                Ok(join_all(ops.iter().map(reply).collect::<Vec<_>>()).await)
+            }
+        }
+    }
+
+    async fn entries(&self) -> Result<Vec<(Name, GrantId)>> {
+        let mut all = Vec::new();
+        for session in self.sessions()? {
+            let entries = session.entries(self.id).await?;
+            all.extend(entries.into_iter().map(|(name, node)| (name, node.stem.grant)));
+        }
+        Ok(all)
+    }
+
+    /// Ending the sessions alone would leave the empty queues to the server's slow reaper. The
+    /// driver ends a session when its last client is dropped, which spares a borrowed one.
+    async fn close(&self) -> Result<()> {
+        self.ended.cancel();
+        self.ledger.lock().entries.clear();
+        let sessions = self.sessions.lock().clone();
+        try_join_all(sessions.iter().map(|session| session.sweep(self.id))).await?;
+        self.sessions.lock().clear();
+        Ok(())
+    }
+}
+
+impl Drop for ZooKeeperLease {
+    fn drop(&mut self) {
+        self.ended.cancel();
+        // A borrowed session outlives the lease, and would keep its entries for ever. So this one
+        // task goes on until they are removed or the session ends.
+        if self.dialer.is_borrowed()
+            && let Some(session) = self.sessions.get_mut().pop()
+            && let Ok(runtime) = tokio::runtime::Handle::try_current()
+        {
+            let id = self.id;
+            runtime.spawn(async move {
+                while session.sweep(id).await.is_err_and(|e| e.kind() == ErrorKind::Unavailable) {
+                    tokio::time::sleep(SWEEP_PAUSE).await;
+                }
+            });
+        }
+    }
+}

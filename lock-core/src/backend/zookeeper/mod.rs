@@ -1,0 +1,151 @@
+//! Locks on ZooKeeper: a queue of ephemeral sequential nodes per name.
+//!
+//! `layout` describes the nodes, `queue` how entries move through them, and `lease` the sessions
+//! that they hang on.
+
+mod check;
+mod dialer;
+mod inspect;
+mod layout;
+mod lease;
+mod ledger;
+mod queue;
+mod session;
+mod tls;
+
+use std::sync::{Arc, Weak};
+use std::time::Duration;
+
+use async_trait::async_trait;
+use parking_lot::Mutex;
+use zookeeper_client as zk;
+
+use self::dialer::Dialer;
+use self::lease::ZooKeeperLease;
+use self::session::Session;
+use super::{Backend, Lease, Record, Scope, Terms};
+use crate::{Error, ErrorKind, Finding, GrantId, Name, Namespace, Result, Source, Url};
+
+/// The timeout of a session that is opened for one call and holds no lock.
+const ERRAND_TIMEOUT: Duration = Duration::from_secs(10);
+
+pub(crate) fn connect(url: &Url, namespace: Namespace) -> Result<Arc<dyn Backend>> {
+    Ok(ZooKeeper::backend(Dialer::from_url(url)?, namespace))
+}
+
+/// Uses a session that you own. Its timeout is the TTL, and closing the locks leaves it open.
+///
+/// Fenced cannot replace it: once it has expired, every call fails as
+/// [`Invalid`](ErrorKind::Invalid). For a client that heals itself, give a `Connector` and an address.
+impl Source for zk::Client {
+    async fn into_backend(self, namespace: Namespace) -> Result<Arc<dyn Backend>> {
+        Ok(ZooKeeper::backend(Dialer::Borrowed(self), namespace))
+    }
+}
+
+/// Opens sessions with your settings, such as SASL, at an address in the driver's own syntax.
+/// The TTL replaces the connector's session timeout.
+impl<Address: Into<String> + Send> Source for (zk::Connector, Address) {
+    async fn into_backend(self, namespace: Namespace) -> Result<Arc<dyn Backend>> {
+        Ok(ZooKeeper::backend(Dialer::from_connector(self.0, self.1.into()), namespace))
+    }
+}
+
+struct ZooKeeper {
+    dialer: Arc<Dialer>,
+    namespace: Namespace,
+    /// The session of the newest lease.
+    latest: Mutex<Weak<Session>>,
+}
+
+impl ZooKeeper {
+    fn backend(dialer: Dialer, namespace: Namespace) -> Arc<dyn Backend> {
+        Arc::new(Self { dialer: Arc::new(dialer), namespace, latest: Mutex::default() })
+    }
+
+    /// Runs `work` on the lease's session if that is connected, or else on one of its own: a wiped
+    /// server turns the old session away until it times out.
+    async fn errand<T, F>(&self, work: impl FnOnce(Arc<Session>) -> F) -> Result<T>
+    where
+        F: Future<Output = Result<T>>,
+    {
+        let latest = self.latest.lock().upgrade();
+        let session = match latest {
+            Some(session) if session.client.state() == zk::SessionState::SyncConnected => session,
+            _ => self.dial(ERRAND_TIMEOUT).await?,
+        };
+        work(session).await.map_err(no_lease_at_stake)
+    }
+
+    async fn dial(&self, timeout: Duration) -> Result<Arc<Session>> {
+        Session::open(&self.dialer, &self.namespace, timeout).await.map_err(no_lease_at_stake)
+    }
+}
+
+#[async_trait]
+impl Backend for ZooKeeper {
+    async fn open(&self, terms: Terms) -> Result<Box<dyn Lease>> {
+        let session = self.dial(terms.ttl).await?;
+        *self.latest.lock() = Arc::downgrade(&session);
+        let (dialer, namespace) = (self.dialer.clone(), self.namespace.clone());
+        Ok(Box::new(ZooKeeperLease::new(dialer, namespace, session, terms)))
+    }
+
+    async fn inspect(&self, scope: Scope<'_>) -> Result<Vec<Record>> {
+        self.errand(|session| async move { inspect::records(&session, scope).await }).await
+    }
+
+    async fn remove(&self, name: &Name, grant: GrantId) -> Result<bool> {
+        self.errand(|session| async move { session.remove(name, grant).await }).await
+    }
+
+    async fn watermark(&self) -> Result<i64> {
+        self.errand(|session| async move { session.watermark().await }).await
+    }
+
+    async fn raise(&self, floor: i64) -> Result<()> {
+        self.errand(|session| async move { session.raise(floor).await }).await
+    }
+
+    async fn erase(&self) -> Result<()> {
+        self.errand(|session| async move { session.erase().await }).await
+    }
+
+    async fn check(&self) -> Result<Vec<Finding>> {
+        self.errand(|session| async move { check::findings(&session).await }).await
+    }
+}
+
+/// Sorts a driver's error by what the caller should do.
+fn fault(error: impl Into<zk::Error>) -> Error {
+    use zk::Error::*;
+    let error = error.into();
+    let (kind, context) = match error {
+        SessionExpired | ClientClosed => (ErrorKind::Stale, "the ZooKeeper session is over"),
+        NoAuth | AuthFailed | InvalidAcl => (
+            ErrorKind::Invalid,
+            "ZooKeeper denied access (check the user, the password and the nodes' ACL)",
+        ),
+        Unimplemented => (ErrorKind::Invalid, "ZooKeeper 3.6 or later is needed"),
+        BadArguments(_) | QuotaExceeded => (ErrorKind::Invalid, "ZooKeeper refuses the request"),
+        _ => (ErrorKind::Unavailable, "ZooKeeper cannot serve"),
+    };
+    Error::wrap(kind, error).context(context)
+}
+
+/// `Stale` would tell the caller that a grant is over.
+fn no_lease_at_stake(error: Error) -> Error {
+    match error.kind() {
+        ErrorKind::Stale => error.recast(ErrorKind::Unavailable, "the request was cut short"),
+        _ => error,
+    }
+}
+
+/// Turns "no such node" into `None`.
+fn found<T>(result: Result<T, impl Into<zk::Error>>) -> Result<Option<T>> {
+    match result.map_err(Into::into) {
+        Ok(value) => Ok(Some(value)),
+        Err(zk::Error::NoNode) => Ok(None),
+        Err(error) => Err(fault(error)),
+    }
+}

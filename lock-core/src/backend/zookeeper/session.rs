@@ -1,0 +1,245 @@
+//! One ZooKeeper session in one namespace, and what can be done there without a lease.
+
+use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
+use std::time::Duration;
+
+use futures_util::future::try_join_all;
+use parking_lot::Mutex;
+use zookeeper_client::{self as zk, Acl, Acls, CreateMode, CreateOptions, MultiReadResult, Stat};
+
+use super::dialer::Dialer;
+use super::layout::{self, Layout, Node};
+use super::{fault, found};
+use crate::{Error, ErrorKind, GrantId, Name, Namespace, Result};
+
+/// The most names in one request. The longest names and labels then fill under half of the
+/// megabyte that a server accepts.
+pub(super) const BATCH: usize = 128;
+
+/// How often a step is tried again when other clients keep changing what it has just read.
+pub(super) const RACES: usize = 8;
+
+/// The namespace's offset, and the version of the node that it was read from.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Issuer {
+    pub offset: i64,
+    pub version: i32,
+}
+
+pub(super) struct Session {
+    /// Not chrooted, so that it can create the chroot.
+    pub client: zk::Client,
+    pub layout: Layout,
+    /// The ACL of the namespace's root, which every node under it gets too.
+    acl: Vec<Acl>,
+    /// As last read. A write that relies on it checks the version.
+    pub issuer: Mutex<Issuer>,
+    /// The bytes in the paths of the entries that the lease has put on this session.
+    pub load: AtomicUsize,
+}
+
+impl Session {
+    pub async fn open(dialer: &Dialer, space: &Namespace, timeout: Duration) -> Result<Arc<Self>> {
+        let client = dialer.dial(timeout).await?;
+        let layout = Layout::new(client.path(), space);
+        let client = client.chroot("/").unwrap_or_else(|client| client);
+        let acl = match found(client.get_acl(&layout.root).await)? {
+            Some((acl, _)) => acl,
+            None => {
+                create_root(&client, &layout, dialer.acl()).await?;
+                client.get_acl(&layout.root).await.map_err(fault)?.0
+            }
+        };
+        let (issuer, load) = Default::default();
+        let session = Self { client, layout, acl, issuer, load };
+        session.prepare().await?;
+        Ok(Arc::new(session))
+    }
+
+    pub fn options(&self, mode: CreateMode) -> CreateOptions<'_> {
+        mode.with_acls(Acls::new(&self.acl))
+    }
+
+    /// Creates what the namespace lacks, and reads its offset.
+    pub async fn prepare(&self) -> Result<Issuer> {
+        let Self { client, layout: Layout { root, locks, .. }, .. } = self;
+        if client.check_stat(locks).await.map_err(fault)?.is_none() {
+            client.mkdir(locks, &self.options(CreateMode::Persistent)).await.map_err(fault)?;
+        }
+        loop {
+            let (data, stat) = client.get_data(root).await.map_err(fault)?;
+            if !data.is_empty() || stat.version != 0 {
+                return self.note_issuer(&data, stat);
+            }
+            // Either way the version is no longer 0.
+            match client.set_data(root, &layout::encode_root(0), Some(0)).await {
+                Ok(_) | Err(zk::Error::BadVersion) => {}
+                Err(error) => return Err(fault(error)),
+            }
+        }
+    }
+
+    pub fn note_issuer(&self, data: &[u8], stat: Stat) -> Result<Issuer> {
+        let issuer = Issuer { offset: layout::decode_root(data)?, version: stat.version };
+        *self.issuer.lock() = issuer;
+        Ok(issuer)
+    }
+
+    /// Makes the reads that follow see what the leader has committed.
+    pub async fn sync(&self) -> Result<()> {
+        self.client.sync(&self.layout.root).await.map_err(fault)
+    }
+
+    /// Proves that a majority still knows the session. A read or a sync would not: a server that
+    /// is cut off goes on answering those. This write changes nothing.
+    pub async fn touch(&self) -> Result<()> {
+        let mut write = self.client.new_multi_writer();
+        write.add_check_version(&self.layout.root, -1).map_err(fault)?;
+        found(write.commit().await).map(drop)
+    }
+
+    pub async fn watermark(&self) -> Result<i64> {
+        self.prepare().await?;
+        // Only a write reveals the current zxid.
+        let stat = self.client.set_data(&self.layout.locks, &[], None).await.map_err(fault)?;
+        layout::number(stat.mzxid, self.prepare().await?.offset)
+    }
+
+    /// The offset becomes the floor itself, not its distance from the current zxid, so that
+    /// waiters with older zxids clear it too.
+    pub async fn raise(&self, floor: i64) -> Result<()> {
+        let data = layout::encode_root(floor);
+        self.sync().await?;
+        for _ in 0..RACES {
+            let Issuer { offset, version } = self.prepare().await?;
+            if offset >= floor {
+                return Ok(());
+            }
+            match self.client.set_data(&self.layout.root, &data, Some(version)).await {
+                Err(zk::Error::BadVersion) => {}
+                raised => return raised.map(drop).map_err(fault),
+            }
+        }
+        Err(Error::new(ErrorKind::Busy, "others keep raising the tokens at the same time"))
+    }
+
+    /// Removes an entry whose sequence number is not known.
+    pub async fn remove(&self, name: &Name, grant: GrantId) -> Result<bool> {
+        self.sync().await?;
+        let children = found(self.client.list_children(&self.layout.queue(name)).await)?;
+        let mut nodes = children.iter().flatten().filter_map(|child| Node::parse(child));
+        match nodes.find(|node| node.stem.grant == grant) {
+            Some(node) => self.discard(name, node).await,
+            None => self.tidy(name).await.map(|_| false),
+        }
+    }
+
+    async fn discard(&self, name: &Name, node: Node) -> Result<bool> {
+        let deleted = found(self.client.delete(&self.layout.entry(name, node), None).await)?;
+        self.tidy(name).await?;
+        Ok(deleted.is_some())
+    }
+
+    /// Deletes the queue if it is empty, and returns whether it is gone. It looks first, as even
+    /// a refused delete costs a write to disk.
+    pub async fn tidy(&self, name: &Name) -> Result<bool> {
+        let queue = self.layout.queue(name);
+        match self.client.check_stat(&queue).await.map_err(fault)? {
+            None => Ok(true),
+            Some(stat) if stat.num_children > 0 => Ok(false),
+            Some(_) => match self.client.delete(&queue, None).await {
+                Err(zk::Error::NotEmpty) => Ok(false),
+                deleted => found(deleted).map(|_| true),
+            },
+        }
+    }
+
+    /// The entries that `lease` has on this session.
+    pub async fn entries(&self, lease: u32) -> Result<Vec<(Name, Node)>> {
+        let paths = self.client.list_ephemerals(&self.layout.locks).await.map_err(fault)?;
+        let entries = paths.iter().filter_map(|path| self.layout.parse_entry(path));
+        Ok(entries.filter(|(_, node)| node.stem.lease == lease).collect())
+    }
+
+    /// Removes the entries of `lease`, and the queues that this leaves empty.
+    pub async fn sweep(&self, lease: u32) -> Result<()> {
+        self.sync().await?;
+        for entries in self.entries(lease).await?.chunks(BATCH) {
+            let mut write = self.client.new_multi_writer();
+            for (name, node) in entries {
+                self.add_dissolve(&mut write, name, *node)?;
+            }
+            if write.commit().await.is_err() {
+                try_join_all(entries.iter().map(|(name, node)| self.discard(name, *node))).await?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Adds the deletion of an entry and its queue, which fails if anyone else is in the queue.
+    pub fn add_dissolve(&self, write: &mut zk::MultiWriter, name: &Name, node: Node) -> Result<()> {
+        write.add_delete(&self.layout.entry(name, node), None).map_err(fault)?;
+        write.add_delete(&self.layout.queue(name), None).map_err(fault)
+    }
+
+    /// The names that have a queue.
+    pub async fn names(&self) -> Result<Vec<Name>> {
+        let queues = found(self.client.list_children(&self.layout.locks).await)?;
+        Ok(queues.iter().flatten().filter_map(|queue| layout::parse_name(queue)).collect())
+    }
+
+    pub async fn erase(&self) -> Result<()> {
+        self.sync().await?;
+        for names in self.names().await?.chunks(BATCH) {
+            try_join_all(names.iter().map(|name| self.tidy(name))).await?;
+        }
+        let mut write = self.client.new_multi_writer();
+        write.add_delete(&self.layout.locks, None).map_err(fault)?;
+        write.add_delete(&self.layout.root, None).map_err(fault)?;
+        match write.commit().await.map_err(zk::Error::from) {
+            Err(zk::Error::NotEmpty) => {
+                Err(Error::new(ErrorKind::Busy, "the namespace still has locks in use"))
+            }
+            erased => found(erased).map(drop),
+        }
+    }
+}
+
+async fn create_root(client: &zk::Client, layout: &Layout, acl: Acls<'_>) -> Result<()> {
+    let created = match client.mkdir(&layout.root, &CreateMode::Persistent.with_acls(acl)).await {
+        // The caller's client or connector turns out to have no login.
+        Err(zk::Error::InvalidAcl) => {
+            client.mkdir(&layout.root, &CreateMode::Persistent.with_acls(Acls::anyone_all())).await
+        }
+        created => created,
+    };
+    created.map_err(|error| fault(error).context(format_args!("cannot create {:?}", layout.root)))
+}
+
+/// One answer of a multi-read that asked for data. `None` if there is no such node.
+pub(super) fn data(answer: Option<MultiReadResult>) -> Result<Option<(Vec<u8>, Stat)>> {
+    match answer {
+        Some(MultiReadResult::Data { data, stat }) => Ok(Some((data, stat))),
+        other => missing(other).map(|()| None),
+    }
+}
+
+/// One answer of a multi-read that asked for a queue's children: its entries, the holder first.
+pub(super) fn nodes(answer: Option<MultiReadResult>) -> Result<Vec<Node>> {
+    match answer {
+        Some(MultiReadResult::Children { children }) => Ok(Node::in_order(&children)),
+        other => missing(other).map(|()| Vec::new()),
+    }
+}
+
+fn missing(answer: Option<MultiReadResult>) -> Result<()> {
+    match answer {
+        Some(MultiReadResult::Error { err }) => found::<()>(Err(err)).map(drop),
+        _ => Err(garbled()),
+    }
+}
+
+pub(super) fn garbled() -> Error {
+    Error::unavailable("ZooKeeper's answer does not fit the request")
+}
