@@ -24,8 +24,9 @@ impl Source for &Url {
         Ok(Some((*self).clone()))
     }
 
+    #[allow(unreachable_code, unused_variables, reason = "with every feature on, all arms return")]
     async fn into_backend(self, namespace: Namespace) -> Result<Arc<dyn Backend>> {
-        let feature = match self.scheme() {
+        let feature: &str = match self.scheme() {
             Scheme::Memory => {
                 self.expose_params(&[])?;
                 return Memory::new().into_backend(namespace).await;
@@ -53,7 +54,9 @@ impl Source for &Url {
             #[cfg(not(feature = "redis"))]
             Scheme::Redis | Scheme::RedisSentinel | Scheme::RedisCluster => "redis",
 
-            // zookeeper
+            #[cfg(feature = "zookeeper")]
+            Scheme::ZooKeeper => return crate::backend::zookeeper::connect(self, namespace),
+            #[cfg(not(feature = "zookeeper"))]
             Scheme::ZooKeeper => "zookeeper",
 
             #[cfg(feature = "etcd")]
