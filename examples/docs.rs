@@ -1,0 +1,13 @@
+//! Compiles and runs the Rust code in the README and the docs.
+
+#[cfg(doctest)]
+#[doc = include_str!("../README.md")]
+mod readme {}
+
+#[cfg(doctest)]
+#[doc = include_str!("../docs/guide.md")]
+mod guide {}
+
+#[cfg(doctest)]
+#[doc = include_str!("../docs/tower.md")]
+mod tower {}
