@@ -151,7 +151,11 @@ impl Seen {
 }
 
 pub(super) async fn info(wire: &mut MultiplexedConnection, sections: &[&str]) -> Result<InfoDict> {
-    redis::cmd("INFO").arg(sections).query_async(wire).await.map_err(classify)
+    redis::cmd("INFO").arg(sections).query_async(wire).await.map_err(|error| match error.detail() {
+        // Older servers take one section at a time.
+        Some("syntax error") => Error::invalid("locks need Redis 7.0 or later"),
+        _ => classify(error),
+    })
 }
 
 /// The replicas that could acknowledge a write. Fails if the server is one itself.
