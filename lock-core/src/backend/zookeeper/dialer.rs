@@ -112,7 +112,9 @@ impl Target {
                     .context("TLS with ZooKeeper failed (check tls_ca, tls_cert and tls_key)"));
             }
         }
-        Err(Error::unavailable(format!("no ZooKeeper server accepted a session of {timeout:?}")))
+        Err(Error::unavailable(format!(
+            "no ZooKeeper server answered in time for a session with a TTL of {timeout:?}"
+        )))
     }
 
     fn enter_chroot(&self, client: zk::Client) -> Result<zk::Client> {
