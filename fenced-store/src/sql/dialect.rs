@@ -25,6 +25,9 @@ pub struct Check {
 pub trait Dialect: sqlx::Database + Database<Connection = Conn<Self>> {
     const SCHEMA: &'static str;
 
+    /// What `$role` needs in order to use the schema.
+    const GRANTS: &'static str = "";
+
     /// A count that is 1 if the version table exists.
     const INSTALLED: &'static str;
 

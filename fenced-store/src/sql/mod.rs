@@ -5,10 +5,13 @@
 
 mod borrowed;
 mod dialect;
+mod job;
 #[cfg(feature = "mysql")]
 mod mysql;
 #[cfg(feature = "postgres")]
 mod postgres;
+#[cfg(feature = "postgres")]
+mod protect;
 #[cfg(feature = "sqlite")]
 mod sqlite;
 mod storage;
@@ -21,6 +24,9 @@ use sqlx::pool::PoolOptions;
 use sqlx::{ConnectOptions, Connection, Pool};
 
 use self::dialect::Dialect;
+pub use self::job::Job;
+#[cfg(feature = "postgres")]
+pub use self::protect::{Enforcement, check_protection, protect, unprotect};
 use crate::{Error, Result};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(8);
@@ -53,6 +59,18 @@ pub fn schema<DB: SqlDatabase>() -> &'static str {
     DB::SCHEMA
 }
 
+/// The statements that let a role use what [`schema`] creates. None on SQLite, which has no roles.
+///
+/// `quoted_role` is SQL, as `lock_core::sql::quote_role` writes it.
+pub fn grants<DB: SqlDatabase>(quoted_role: &str) -> String {
+    DB::GRANTS.replace("$role", quoted_role)
+}
+
 /// The tables in [`schema`]. A role needs `SELECT`, `INSERT`, `UPDATE` and `DELETE` on them.
 pub const TABLES: [&str; 4] =
     ["fenced_store_version", "fenced_floors", "fenced_fences", "fenced_jobs"];
+
+/// Bounds a step that runs outside a `Store`.
+async fn bounded<T>(step: impl Future<Output = Result<T>>) -> Result<T> {
+    crate::store::within(&*lock_core::runtime::tokio(), step).await
+}

@@ -61,6 +61,7 @@ fn grant_mark(namespace: &Namespace, name: &Name, fence: Fence) -> String {
 
 impl Dialect for MySql {
     const SCHEMA: &'static str = include_str!("schema.sql");
+    const GRANTS: &'static str = include_str!("grants.sql");
     const INSTALLED: &'static str = "SELECT COUNT(*) FROM information_schema.tables \
         WHERE table_schema = DATABASE() AND table_name = 'fenced_store_version'";
 

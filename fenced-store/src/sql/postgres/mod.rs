@@ -24,7 +24,9 @@ impl Database for Postgres {
 }
 
 impl Dialect for Postgres {
-    const SCHEMA: &'static str = include_str!("schema.sql");
+    const SCHEMA: &'static str =
+        concat!(include_str!("schema.sql"), "\n", include_str!("protect.sql"));
+    const GRANTS: &'static str = include_str!("grants.sql");
     const INSTALLED: &'static str = "SELECT count(to_regclass('fenced_store_version'))";
 
     type Guard = ();
