@@ -1,0 +1,126 @@
+//! `doctor`.
+
+use std::time::Duration;
+
+use fenced_store::sql::{SqlDatabase, check_protection};
+use lock_core::{Error, ErrorKind, Finding, Locks, Result, Severity, Url};
+use serde_json::json;
+
+use crate::connect::{self, Database, LocksArg, OptionalStoreArg, for_database};
+use crate::{exit, output};
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    locks: LocksArg,
+    #[command(flatten)]
+    store: OptionalStoreArg,
+    /// The TTL that your services ask for
+    #[arg(long, value_name = "DUR", default_value = "30s", value_parser = humantime::parse_duration)]
+    ttl: Duration,
+    /// Print JSON instead of a table
+    #[arg(long)]
+    json: bool,
+}
+
+/// The findings so far, each with the half that it is about.
+#[derive(Default)]
+struct Report(Vec<(&'static str, Finding)>);
+
+pub async fn doctor(args: Args) -> Result<u8> {
+    let store = args.store.url()?;
+    let service = args.locks.service(store.as_slice())?;
+    let mut report = Report::default();
+
+    let locks = service.connect(Locks::builder().label("fencectl doctor").ttl(args.ttl)).await;
+    let locks = report.reached("locks", &service.url, locks);
+    if let Some(locks) = &locks {
+        report.add("locks", "locking", probe(locks).await.map(Some));
+        report.add("locks", "settings", locks.check().await);
+    }
+    if let Some(url) = &store {
+        for_database!(url.scheme(), DB => check_store::<DB>(&mut report, url, locks.as_ref()).await);
+    }
+    if let Some(locks) = &locks {
+        connect::close(locks).await;
+    }
+
+    report.print(args.json)?;
+    let failed = report.0.iter().any(|(_, finding)| finding.severity == Severity::Problem);
+    Ok(if failed { exit::FAILURE } else { 0 })
+}
+
+/// Using a lock is the one sure test of the privileges for it.
+async fn probe(locks: &Locks) -> Result<Finding> {
+    let name = format!("fencectl/doctor/{:032x}", locks.runtime().random());
+    locks.try_lock(name).await?.release().await?;
+    let detail = format!("took and released a lock in the namespace {:?}", locks.namespace());
+    Ok(Finding::ok("locking", detail))
+}
+
+async fn check_store<DB: SqlDatabase>(report: &mut Report, url: &Url, locks: Option<&Locks>) {
+    let Some(database) = report.reached("store", url, Database::<DB>::connect(url).await) else {
+        return;
+    };
+    report.add("store", "settings", database.store.check().await);
+    if let Some(pool) = (&database.pool as &dyn std::any::Any).downcast_ref() {
+        report.add("store", "protection", check_protection(pool).await);
+    }
+    if let Some(locks) = locks {
+        report.add("store", "tokens", database.fenced(locks).check_tokens().await.map(Some));
+    }
+}
+
+impl Report {
+    fn reached<T>(&mut self, part: &'static str, url: &Url, client: Result<T>) -> Option<T> {
+        let reached = client.as_ref().map(|_| Some(Finding::ok("connection", url.to_string())));
+        self.add(part, "connection", reached.map_err(Error::clone));
+        client.ok()
+    }
+
+    /// Adds what a check found. A check that could not be made is itself a problem.
+    fn add(
+        &mut self,
+        part: &'static str,
+        topic: &'static str,
+        found: Result<impl IntoIterator<Item = Finding>>,
+    ) {
+        match found {
+            Ok(findings) => self.0.extend(findings.into_iter().map(|finding| (part, finding))),
+            Err(error) => {
+                let remedy = match error.kind() {
+                    ErrorKind::Unavailable => "check the address, the network and the server",
+                    _ => "check the URL, the login and its privileges (see `fencectl schema`)",
+                };
+                self.0.push((part, Finding::problem(topic, error.to_string(), remedy)));
+            }
+        }
+    }
+
+    fn print(&self, as_json: bool) -> Result<()> {
+        if as_json {
+            let object = |(part, finding): &(&str, Finding)| {
+                let Finding { topic, detail, remedy, .. } = finding;
+                let severity = word(finding.severity);
+                json!({
+                    "severity": severity, "part": part, "topic": topic,
+                    "detail": detail, "remedy": remedy,
+                })
+            };
+            return output::json(&self.0.iter().map(object).collect());
+        }
+        output::table(self.0.iter().flat_map(|(part, finding)| {
+            let found = [word(finding.severity), part, finding.topic, &finding.detail];
+            let mend = |remedy| ["", "", "", &format!("to mend: {remedy}")].map(String::from);
+            [found.map(String::from)].into_iter().chain(finding.remedy.as_ref().map(mend))
+        }))
+    }
+}
+
+fn word(severity: Severity) -> &'static str {
+    match severity {
+        Severity::Ok => "ok",
+        Severity::Warning => "warning",
+        Severity::Problem => "problem",
+    }
+}

@@ -1,0 +1,34 @@
+//! Exit statuses. Those from 69 up follow `sysexits.h`.
+
+use lock_core::{Error, ErrorKind};
+use nix::sys::signal::Signal;
+
+pub const FAILURE: u8 = 1;
+pub const USAGE: u8 = 2;
+const UNREACHABLE: u8 = 69;
+const NOT_ACQUIRED: u8 = 75;
+const LOST: u8 = 76;
+const REGRESSED: u8 = 78;
+pub const NOT_EXECUTABLE: u8 = 126;
+pub const NOT_FOUND: u8 = 127;
+
+pub fn status_of(error: &Error) -> u8 {
+    match error.kind() {
+        ErrorKind::Invalid => USAGE,
+        ErrorKind::Unavailable | ErrorKind::OutcomeUnknown => UNREACHABLE,
+        ErrorKind::Busy | ErrorKind::Conflict => NOT_ACQUIRED,
+        ErrorKind::Stale => LOST,
+        ErrorKind::Regressed => REGRESSED,
+        _ => FAILURE,
+    }
+}
+
+/// What a shell reports for a process that `signal` ended.
+pub fn signalled(signal: Signal) -> u8 {
+    128 + signal as u8
+}
+
+/// Turns an error from the operating system into one that exits with [`FAILURE`].
+pub fn system<E: Into<std::io::Error>>(context: &str) -> impl FnOnce(E) -> Error {
+    move |error| Error::wrap(ErrorKind::Other, error.into()).context(context)
+}

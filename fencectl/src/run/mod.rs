@@ -1,0 +1,224 @@
+//! `run`: wait for a lock, claim it, and keep a command running for no longer than it is held.
+
+mod group;
+pub mod helpers;
+mod signals;
+mod supervisor;
+mod terminal;
+mod waiting;
+
+use std::ffi::OsString;
+use std::path::Path;
+use std::time::Duration;
+
+use backon::{ExponentialBuilder, Retryable};
+use fenced_store::Claim;
+use fenced_store::sql::{Job, SqlDatabase};
+use lock_core::url::Scheme;
+use lock_core::{Error, ErrorKind, Guard, Locks, Name, Result, Url};
+use nix::sys::signal::Signal::SIGINT;
+use nix::sys::signal::killpg;
+use nix::unistd::getpgrp;
+
+use self::group::Exit;
+use self::signals::Signals;
+use self::supervisor::{Loss, Supervisor};
+use self::terminal::Terminal;
+use crate::connect::{self, Database, LocksArg, OptionalStoreArg, for_database};
+use crate::{exit, output};
+
+const MAX_LABEL: usize = 256;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The lock
+    name: String,
+    /// The command and its arguments
+    #[arg(last = true, required = true)]
+    command: Vec<OsString>,
+    #[command(flatten)]
+    locks: LocksArg,
+    #[command(flatten)]
+    store: OptionalStoreArg,
+    /// How long the lock outlives this process if it dies or is cut off
+    #[arg(long, value_name = "DUR", default_value = "30s", value_parser = humantime::parse_duration)]
+    ttl: Duration,
+    /// Give up after waiting this long for the lock [default: no limit]
+    #[arg(long, value_name = "DUR", value_parser = humantime::parse_duration)]
+    wait: Option<Duration>,
+    /// Give up at once if the lock is taken
+    #[arg(long, conflicts_with = "wait")]
+    no_wait: bool,
+    /// End the command after this long, as if the lock were lost
+    #[arg(long, value_name = "DUR", value_parser = humantime::parse_duration)]
+    max_hold: Option<Duration>,
+    /// The time between TERM and KILL
+    #[arg(long, value_name = "DUR", default_value = "10s", value_parser = humantime::parse_duration)]
+    grace: Duration,
+    /// Record success in the store, and skip the command if this lock has such a record for KEY
+    #[arg(long, value_name = "KEY", requires = "store")]
+    once: Option<String>,
+    /// What `list` shows beside this process [default: the command's name]
+    #[arg(long, value_name = "TEXT")]
+    label: Option<String>,
+}
+
+impl Args {
+    fn settings(&self) -> lock_core::Builder {
+        // Only the program's name, because its arguments may be secrets.
+        let program = self.command.first().and_then(|program| Path::new(program).file_name());
+        let program = program.unwrap_or_default().to_string_lossy();
+        let program = &program[..program.floor_char_boundary(MAX_LABEL)];
+        let label = self.label.as_deref().unwrap_or(program);
+        Locks::builder().ttl(self.ttl).label(label)
+    }
+}
+
+pub async fn run(args: Args) -> Result<u8> {
+    let store = args.store.url()?;
+    let scheme = store.as_ref().map_or(Scheme::Sqlite, Url::scheme);
+    let exit = for_database!(scheme, DB => run_on::<DB>(&args, store).await?);
+    let signal = match exit {
+        Exit::Code(code) => return Ok(code),
+        Exit::Signal(signal) => signal,
+        Exit::CtrlC => {
+            // The script around this process would have had it too, but for the lent terminal.
+            let _ = killpg(getpgrp(), SIGINT);
+            SIGINT
+        }
+    };
+    // A shell leaves its loop or script on Ctrl-C only if the interrupt has ended its child.
+    if signal == SIGINT && Terminal::open().is_some_and(|terminal| terminal.is_shells_job()) {
+        signals::suffer(SIGINT);
+    }
+    Ok(exit::signalled(signal))
+}
+
+async fn run_on<DB: SqlDatabase>(args: &Args, store: Option<Url>) -> Result<Exit> {
+    let name = Name::new(&args.name)?;
+    if args.max_hold == Some(Duration::ZERO) {
+        return Err(Error::invalid("--max-hold must be above zero"));
+    }
+    let service = args.locks.service(store.as_slice())?;
+    let job = |key| Job::new(service.namespace.clone(), name.clone(), key);
+    let job = args.once.as_deref().map(job).transpose()?;
+
+    let mut signals = Signals::take_over()?;
+    let connect = async {
+        let database = match &store {
+            Some(url) => Some(Database::<DB>::connect(url).await?),
+            None => None,
+        };
+        Ok::<_, Error>((database, service.connect(args.settings()).await?))
+    };
+    let (database, locks) = match signals.unless_interrupted(connect).await {
+        Ok(connected) => connected?,
+        Err(signal) => return Ok(Exit::Signal(signal)),
+    };
+    let run = Run { args, name, locks, database, job };
+
+    let held = match signals.unless_interrupted(run.acquire()).await {
+        Ok(Ok(Some(held))) => held,
+        Ok(Ok(None)) => return run.close(Ok(Exit::Code(0))).await,
+        Ok(Err(error)) => return run.close(Err(error)).await,
+        Err(signal) => return run.close(Ok(Exit::Signal(signal))).await,
+    };
+    let ending = match Supervisor::start(args, &held.guard) {
+        Ok(supervisor) => supervisor.watch(&mut signals).await,
+        Err(error) => return run.close(Err(error)).await,
+    };
+    let Some(ending) = ending else {
+        // A release would let a successor in beside them at once.
+        std::mem::forget(held);
+        let message = "some of the command's processes survived KILL; the lock is left to expire";
+        return Err(Error::new(ErrorKind::Other, message));
+    };
+    let outcome = match ending.loss {
+        Some(loss) => Err(run.lost(loss)),
+        None => run.conclude(held, ending.exit).await,
+    };
+    run.close(outcome).await
+}
+
+struct Run<'a, DB: SqlDatabase> {
+    args: &'a Args,
+    name: Name,
+    locks: Locks,
+    database: Option<Database<DB>>,
+    job: Option<Job>,
+}
+
+struct Held<DB: SqlDatabase> {
+    guard: Guard,
+    claim: Option<Claim<DB>>,
+}
+
+impl<DB: SqlDatabase> Run<'_, DB> {
+    /// Locks and claims. `None` means that the job has been done.
+    async fn acquire(&self) -> Result<Option<Held<DB>>> {
+        // A job that is done need not queue behind one with another key.
+        if self.is_done().await? {
+            return Ok(None);
+        }
+        let wait = if self.args.no_wait { Some(Duration::ZERO) } else { self.args.wait };
+        let guard = waiting::lock(&self.locks, &self.name, wait).await?;
+        let claim = match &self.database {
+            Some(database) => Some(database.fenced(&self.locks).claim(guard.token()).await?),
+            None => None,
+        };
+        Ok((!self.is_done().await?).then_some(Held { guard, claim }))
+    }
+
+    async fn is_done(&self) -> Result<bool> {
+        let (Some(job), Some(database)) = (&self.job, &self.database) else { return Ok(false) };
+        let done = job.is_done(&database.pool).await?;
+        if done {
+            let key = self.args.once.as_deref().unwrap_or_default();
+            waiting::tell_terminal(format_args!("{:?} has already run for {key:?}", self.name));
+        }
+        Ok(done)
+    }
+
+    /// Settles the result of a command that ended with no loss in sight.
+    async fn conclude(&self, Held { guard, claim }: Held<DB>, exit: Exit) -> Result<Exit> {
+        if let (Exit::Code(0), Some(job), Some(claim)) = (exit, &self.job, claim) {
+            let recorded = record(job, claim).await;
+            let context = "the command succeeded, but that is not recorded and it may run again";
+            recorded.map_err(|error| error.context(context))?;
+        }
+        // News of a broken lock can take a renewal period to arrive, so ask. If the server is
+        // silent, the lease's own deadline decides.
+        let held = guard.is_held() && self.locks.confirm(guard.token()).await.unwrap_or(true);
+        if held { Ok(exit) } else { Err(self.lost(Loss::Lease)) }
+    }
+
+    fn lost(&self, loss: Loss) -> Error {
+        let why = match loss {
+            Loss::Lease => "it expired or was broken",
+            Loss::MaxHold => "--max-hold ran out",
+        };
+        let message = format!("the lock {:?} was lost while the command ran: {why}", self.name);
+        Error::new(ErrorKind::Stale, message)
+    }
+
+    async fn close(&self, outcome: Result<Exit>) -> Result<Exit> {
+        connect::close(&self.locks).await;
+        outcome
+    }
+}
+
+/// Recording twice is harmless, so a commit with an unknown outcome is simply repeated.
+async fn record<DB: SqlDatabase>(job: &Job, claim: Claim<DB>) -> Result<()> {
+    let claim = tokio::sync::Mutex::new(claim);
+    let attempt = || async {
+        let mut claim = claim.lock().await;
+        let mut tx = claim.begin().await?;
+        job.record(&mut tx).await?;
+        tx.commit().await
+    };
+    attempt
+        .retry(ExponentialBuilder::new())
+        .when(|error| error.kind().is_transient() && error.kind() != ErrorKind::Stale)
+        .notify(|error, _| output::note(format_args!("cannot record the job yet: {error}")))
+        .await
+}

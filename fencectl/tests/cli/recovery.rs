@@ -1,0 +1,3 @@
+//! x
+use fenced_tests::runner::Suite;
+pub fn register(_: &mut Suite) {}
