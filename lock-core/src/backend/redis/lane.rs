@@ -25,6 +25,11 @@ impl Lane {
         Self { primary: primary.clone(), connection: Mutex::default() }
     }
 
+    pub async fn beside(primary: &Arc<Primary>, first: &Connection) -> Result<Self> {
+        let connection = Mutex::new(Some(primary.connect_beside(first).await?));
+        Ok(Self { primary: primary.clone(), connection })
+    }
+
     pub async fn wire(&self) -> Result<MultiplexedConnection> {
         let kept = self.connection.lock().clone();
         if let Some(connection) = kept.filter(|kept| self.primary.is_current(kept)) {

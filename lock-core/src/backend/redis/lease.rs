@@ -33,10 +33,10 @@ impl RedisLease {
     pub async fn open(primary: &Arc<Primary>, terms: Terms) -> Result<Self> {
         let Terms { id, ttl, holder, notifier } = terms;
         let id = format!("{id:032x}");
-        let (work, renewal) = (Lane::new(primary), Lane::new(primary));
         let listener = Listener::new(primary, &id, notifier);
-        let (subscription, ..) =
-            tokio::try_join!(listener.subscribe(), work.wire(), renewal.wire())?;
+        let subscription = listener.subscribe().await?;
+        let lane = || Lane::beside(primary, &subscription);
+        let (work, renewal) = tokio::try_join!(lane(), lane())?;
 
         let args = |command: &mut Cmd| _ = command.arg(&id).arg(micros(ttl)).arg(holder.encode());
         let ((), _) = renewal.run_once(&OPEN, args, 0).await?;

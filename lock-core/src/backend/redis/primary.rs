@@ -1,5 +1,6 @@
 //! The current primary: connecting to it, noticing that it changed, and knowing its replicas.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::StreamExt;
@@ -41,6 +42,7 @@ struct Seen {
 #[derive(Clone)]
 pub(super) struct Connection {
     pub wire: MultiplexedConnection,
+    node: Arc<ConnectionInfo>,
     generation: u64,
 }
 
@@ -78,6 +80,11 @@ impl Primary {
         Err(failure)
     }
 
+    /// A second connection to the server just found, which spares the search.
+    pub async fn connect_beside(&self, first: &Connection) -> Result<Connection> {
+        self.reach((*first.node).clone(), &AsyncConnectionConfig::new()).await
+    }
+
     async fn reach(
         &self,
         mut node: ConnectionInfo,
@@ -106,7 +113,7 @@ impl Primary {
         }
         seen.shard = shard.iter().map(|(host, port)| relocate(&node, host, *port)).collect();
         seen.count(replicas);
-        Ok(Connection { wire, generation: seen.generation })
+        Ok(Connection { wire, node: node.into(), generation: seen.generation })
     }
 
     /// Connects and touches a key, which a Cluster node redirects unless the key is its own.
