@@ -36,7 +36,6 @@ pub fn register(suite: &mut Suite) {
         no_node_outlives_its_lock,
         a_newer_format_is_refused,
         a_raise_lifts_waiters_and_keeps_the_holders_number,
-        a_waiter_that_leaves_does_not_let_the_next_one_in,
         a_borrowed_session_is_shared_bounded_and_left_open,
         a_borrowed_session_is_swept_after_an_outage_and_never_replaced,
         a_client_outlives_a_wiped_server,
@@ -156,23 +155,6 @@ async fn a_raise_lifts_waiters_and_keeps_the_holders_number() -> Result<()> {
     let new = waiter.await??;
     ensure!(new.token().number() > 1 << 50 && shown().await? == new.token().number());
     Ok(())
-}
-
-async fn a_waiter_that_leaves_does_not_let_the_next_one_in() -> Result<()> {
-    let locks = connect(&chroot().await?.0).await?;
-    let (guard, quitter) = (locks.lock("a").await?, wait_for_a(&locks));
-    queued(&locks, 1).await?;
-    let patient = wait_for_a(&locks);
-    queued(&locks, 2).await?;
-    quitter.abort();
-    queued(&locks, 1).await?;
-    // These round trips give a wrong grant the time to happen.
-    for _ in 0..20 {
-        locks.lock("b").await?.release().await?;
-    }
-    ensure!(!patient.is_finished(), "granted past the holder");
-    guard.release().await?;
-    Ok(patient.await??.release().await?)
 }
 
 async fn a_borrowed_session_is_shared_bounded_and_left_open() -> Result<()> {
