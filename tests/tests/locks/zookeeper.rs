@@ -22,7 +22,7 @@ pub fn register(suite: &mut Suite) {
     let offered = [Needs::Nothing, Needs::Proxy];
     conformance::topology(suite, "zookeeper::ensemble", &[KIND.into()], &offered, || async {
         static ENSEMBLE: OnceCell<Group> = OnceCell::const_new();
-        Service::proxied(ENSEMBLE.get_or_try_init(|| Group::start(KIND)).await?.link())
+        Service::proxied(ENSEMBLE.get_or_try_init(warm_ensemble).await?.link())
     });
 
     macro_rules! cases {
@@ -42,6 +42,21 @@ pub fn register(suite: &mut Suite) {
         locks_outlive_the_leader_but_not_the_majority,
         a_server_restarts_after_the_death_of_a_client_with_many_locks,
     ];
+}
+
+/// A new JVM takes seconds over its first requests, which is longer than the cases' leases.
+async fn warm_ensemble() -> Result<Group> {
+    let group = Group::start(KIND).await?;
+    for member in group.members() {
+        let locks = connect_patiently(&member.link()).await?;
+        drop(hold(&locks, 1, &member.address().to_string()).await?);
+        locks.close().await;
+    }
+    Ok(group)
+}
+
+async fn connect_patiently(link: &Link) -> Result<Locks> {
+    eventually_within(HEALING, "it connects", || async { connect(link).await.map(Some) }).await
 }
 
 /// A new chroot on the shared server, and a plain client inside it.
@@ -104,8 +119,7 @@ async fn a_login_closes_its_nodes_to_others() -> Result<()> {
 async fn tls_accepts_only_trusted_certificates() -> Result<()> {
     let server = Server::builder(KIND).tls(Tls::Mutual).start().await?;
     let (link, files) = (server.link(), certificates()?);
-    eventually("the first handshake is done", || async { connect(&link).await.map(Some) }).await?;
-    connect(&link).await?.lock("a").await?.release().await?;
+    connect_patiently(&link).await?.lock("a").await?.release().await?;
     refused(link.clone().param("tls_ca", &files.untrusted_ca).to_string(), "certificate").await?;
     refused(link.clone().without("tls_ca").to_string(), "tls_ca").await?;
     refused(link.clone().without("tls_cert").without("tls_key").to_string(), "tls_cert").await?;
@@ -241,7 +255,8 @@ async fn a_server_restarts_after_the_death_of_a_client_with_many_locks() -> Resu
     let locks = Locks::builder().ttl(Duration::from_secs(20)).connect(url).await?;
     let _held = hold(&locks, 4, &".".repeat(240)).await?;
     let observer = connect(&server.link()).await?;
-    ensure!(observer.list("").await?.len() == 4000);
+    let listed = || async { observer.list("").await.map(|locks| locks.len() == 4000) };
+    eventually_within(HEALING, "every lock is listed", listed).await?;
     proxy.refuse();
     let client = connector().connect(&server.address().to_string()).await?;
     let nodes = || client.count_descendants_number("/fenced-default/locks");
