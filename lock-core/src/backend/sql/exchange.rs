@@ -59,7 +59,7 @@ impl<D: Driver> Database<D> {
     /// Carries out `ops` for `lease`, or for no lease if that is empty.
     pub(super) async fn exchange(&self, lease: &[u8], ops: &[Op]) -> Result<Vec<View>> {
         if ops.iter().all(|op| op.step == Step::Check) {
-            let views = self.look(lease, ops).await?;
+            let views = self.views(D::SQL.look, lease, ops).await?;
             if !views.iter().zip(ops).any(|(view, op)| view.is_due(op.grant)) {
                 return Ok(views);
             }
@@ -78,10 +78,6 @@ impl<D: Driver> Database<D> {
             }
         }
         Ok(views)
-    }
-
-    pub(super) async fn look(&self, lease: &[u8], ops: &[Op]) -> Result<Vec<View>> {
-        self.views(D::SQL.look, lease, ops).await
     }
 
     async fn views(&self, sql: &str, lease: &[u8], ops: &[Op]) -> Result<Vec<View>> {

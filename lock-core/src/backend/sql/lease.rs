@@ -15,7 +15,7 @@ use super::connections::Lane;
 use super::driver::{Arg, Driver, only_integer};
 use super::exchange::{BATCH, View, lease_over};
 use crate::backend::{Lease, Limits, Notifier, Op, Reply, Step, Terms};
-use crate::{Error, ErrorKind, GrantId, Name, Result};
+use crate::{GrantId, Name, Result};
 
 pub(super) type LeaseId = [u8; 16];
 
@@ -104,17 +104,6 @@ impl<D: Driver> SqlLease<D> {
         let behind = view.behind.unwrap_or(1).max(1).try_into().unwrap_or(u32::MAX);
         at_head.saturating_mul(behind).min(MAX_POLL)
     }
-
-    /// Answers what needs no write while the database takes none. The release that follows a failed
-    /// attempt would otherwise hold back the next attempt, and the caller would never hear why.
-    async fn replies_while_busy(&self, ops: &[Op], error: Error) -> Result<Vec<Reply>> {
-        let Ok(views) = self.database.look(&self.id, ops).await else { return Err(error) };
-        let reply = |(op, view): (&Op, View)| match (op.step, self.reply(op, &view)) {
-            (Step::Release, Reply::Absent) => Reply::Absent,
-            _ => Reply::Failed(error.clone()),
-        };
-        Ok(ops.iter().zip(views).map(reply).collect())
-    }
 }
 
 #[async_trait]
@@ -135,15 +124,8 @@ impl<D: Driver> Lease for SqlLease<D> {
     }
 
     async fn exchange(&self, ops: &[Op]) -> Result<Vec<Reply>> {
-        match self.database.exchange(&self.id, ops).await {
-            Ok(views) => {
-                Ok(ops.iter().zip(&views).map(|(op, view)| self.reply(op, view)).collect())
-            }
-            Err(error) if error.kind() == ErrorKind::Busy => {
-                self.replies_while_busy(ops, error).await
-            }
-            Err(error) => Err(error),
-        }
+        let views = self.database.exchange(&self.id, ops).await?;
+        Ok(ops.iter().zip(&views).map(|(op, view)| self.reply(op, view)).collect())
     }
 
     async fn entries(&self) -> Result<Vec<(Name, GrantId)>> {
