@@ -1,8 +1,11 @@
 //! `run --once`.
 
 use anyhow::{Result, ensure};
+use fenced_store::Store;
+use fenced_store::sql::Job;
 use fenced_tests::runner::Suite;
 use fenced_tests::servers::Kind;
+use lock_core::Locks;
 
 use crate::rig::{HOLD, Rig, cases, mentions, place};
 
@@ -16,6 +19,7 @@ pub fn register(suite: &mut Suite) {
         a_waiter_takes_over_after_a_failure,
         a_revoked_holder_cannot_record,
     );
+    cases!(suite, &[], a_record_from_rust_stands_or_falls_with_its_transaction);
 }
 
 async fn three_hosts_run_the_job_once_and_pruning_keeps_the_record(kind: Kind) -> Result<()> {
@@ -58,4 +62,24 @@ async fn a_revoked_holder_cannot_record(kind: Kind) -> Result<()> {
     rig.run("--once today job", COUNT)?.expect(0).await?;
     ensure!(rig.has("runs"));
     Ok(())
+}
+
+async fn a_record_from_rust_stands_or_falls_with_its_transaction() -> Result<()> {
+    let database = place(Kind::Sqlite).await?;
+    let pool = sqlx::SqlitePool::connect(&database.for_sqlx()).await?;
+    let locks = Locks::connect(database.to_string()).await?;
+    let guard = locks.lock("job").await?;
+    let mut claim = Store::new(pool.clone()).await?.claim(guard.token()).await?;
+    let job = |name: &str| Job::new(locks.namespace().clone(), name.parse()?, "today");
+
+    let mut tx = claim.begin().await?;
+    ensure!(job("other")?.record(&mut tx).await.is_err() && job("job")?.record(&mut tx).await?);
+    tx.rollback().await?;
+    ensure!(!job("job")?.is_done(&pool).await?);
+
+    let mut tx = claim.begin().await?;
+    ensure!(job("job")?.record(&mut tx).await? && !job("job")?.record(&mut tx).await?);
+    tx.commit().await?;
+    // The lock is still held, and a job that is done does not wait for it.
+    Rig::on(&database)?.run("--no-wait --once today job", "false")?.expect(0).await.map(drop)
 }

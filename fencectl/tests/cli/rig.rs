@@ -17,7 +17,8 @@ use tokio::process::{Child, Command};
 pub const FENCECTL: &str = env!("CARGO_BIN_EXE_fencectl");
 
 /// A script that notes its process id in `started`, and ends once `finish` exists.
-pub const HOLD: &str = "echo $$ >started; until [ -e finish ]; do sleep 0.05; done";
+pub const HOLD: &str =
+    "echo $$ >started; while [ -e started ] && [ ! -e finish ]; do sleep 0.05; done";
 
 /// Registers cases under the names of their functions. With `for KINDS`, each takes a [`Kind`].
 macro_rules! cases {

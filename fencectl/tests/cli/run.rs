@@ -12,9 +12,9 @@ use nix::sys::signal::killpg;
 
 use crate::rig::{FENCECTL, HOLD, Process, Rig, cases, mentions, shared_kinds, state, until_state};
 
-/// Exits with 0 on TERM, and has a child that ignores it.
+/// Exits with 0 on TERM, and has a child that ignores it and runs for as long as the case does.
 const STUBBORN: &str = "trap 'touch termed; exit 0' TERM
-    sh -c 'trap \"\" TERM; echo $$ >grandchild; while :; do sleep 1; done' & wait";
+    sh -c 'trap \"\" TERM; echo $$ >grandchild; while [ -e grandchild ]; do sleep 1; done' & wait";
 
 /// Succeeds only if the grandchild of [`STUBBORN`] has ended.
 const ALONE: &str = "! kill -0 $(cat grandchild)";
@@ -120,7 +120,7 @@ async fn a_terminated_wrapper_ends_the_group_before_it_releases() -> Result<()> 
 
 async fn what_the_command_leaves_behind_ends_before_the_release() -> Result<()> {
     let rig = Rig::with_locks(Kind::Sqlite).await?;
-    let job = rig.run("job", &format!("sleep 600 & echo $! >grandchild; {HOLD}; exit 3"))?;
+    let job = rig.run("job", &format!("sleep 60 & echo $! >grandchild; {HOLD}; exit 3"))?;
     rig.read("started").await?;
     let next = rig.run("job", ALONE)?;
     rig.until_waiters("job", 1).await?;
