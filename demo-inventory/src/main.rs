@@ -1,3 +1,6 @@
-//! Fenced.
+//! The `demo-inventory` program.
 
-fn main() {}
+#[tokio::main]
+async fn main() -> std::process::ExitCode {
+    demo_inventory::cli::run().await
+}

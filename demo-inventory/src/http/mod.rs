@@ -1,0 +1,103 @@
+//! The HTTP API.
+
+mod access;
+mod accounts;
+mod extract;
+mod inventory;
+mod observe;
+mod operations;
+mod problem;
+mod spec;
+mod submit;
+
+use std::sync::Arc;
+
+use axum::Router;
+use axum::extract::{DefaultBodyLimit, Request, State};
+use axum::http::{Method, StatusCode};
+use axum::middleware::{self, Next};
+use axum::response::{IntoResponse, Response};
+use axum::routing::get;
+use metrics_exporter_prometheus::PrometheusHandle;
+use tokio::sync::Semaphore;
+use tower_http::catch_panic::CatchPanicLayer;
+use utoipa_axum::router::OpenApiRouter;
+use utoipa_axum::routes;
+
+pub use self::access::ApiKey;
+pub use self::problem::Problem;
+use crate::Service;
+
+/// The largest request body, in bytes.
+pub const MAX_BODY: usize = 1 << 20;
+
+/// The settings of the HTTP API.
+#[derive(Clone)]
+pub struct Options {
+    /// The bearer token that requests must carry. Without one, only loopback hosts are served.
+    pub api_key: Option<ApiKey>,
+    /// Whether the `Fault-Pause` headers are obeyed.
+    pub allow_faults: bool,
+    /// The most requests in progress. Any more get 503 at once; probes and metrics do not count.
+    pub capacity: usize,
+    /// What `/metrics` shows.
+    pub metrics: Option<PrometheusHandle>,
+}
+
+impl Default for Options {
+    fn default() -> Self {
+        Self { api_key: None, allow_faults: false, capacity: 1024, metrics: None }
+    }
+}
+
+/// What handlers and middleware share.
+struct Shared {
+    service: Service,
+    options: Options,
+    room: Semaphore,
+}
+
+type App = Arc<Shared>;
+
+/// All the routes, with their middleware.
+pub fn router(service: Service, options: Options) -> Router {
+    let room = Semaphore::new(options.capacity.min(Semaphore::MAX_PERMITS));
+    let app = Arc::new(Shared { service, options, room });
+
+    let (routes, document) = OpenApiRouter::with_openapi(spec::outline())
+        .merge(inventory::routes())
+        .merge(accounts::routes())
+        .route_layer(middleware::from_fn_with_state(app.clone(), shed))
+        .routes(routes!(operations::metrics))
+        .routes(routes!(operations::health))
+        .routes(routes!(operations::ready))
+        .split_for_parts();
+    let document = axum::Json(spec::complete(document, app.options.api_key.is_some()));
+
+    routes
+        .route("/", get(|| async { "demo-inventory: the API is described at /openapi.json\n" }))
+        .route("/openapi.json", get(|| async { document }))
+        .fallback(no_route)
+        .method_not_allowed_fallback(wrong_method)
+        .layer((
+            middleware::from_fn(observe::observe),
+            CatchPanicLayer::custom(|_| Problem::internal("a handler panicked").into_response()),
+            middleware::from_fn_with_state(app.clone(), access::admit),
+            DefaultBodyLimit::max(MAX_BODY),
+        ))
+        .with_state(app)
+}
+
+async fn shed(State(app): State<App>, request: Request, next: Next) -> Result<Response, Problem> {
+    let _room = app.room.try_acquire().map_err(|_| Problem::overloaded())?;
+    Ok(next.run(request).await)
+}
+
+async fn no_route() -> Problem {
+    Problem::new(StatusCode::NOT_FOUND, "unknown-route", "no such route: see /openapi.json")
+}
+
+async fn wrong_method(method: Method) -> Problem {
+    let detail = format!("this route does not take {method}: see the Allow header");
+    Problem::new(StatusCode::METHOD_NOT_ALLOWED, "wrong-method", detail)
+}

@@ -1,0 +1,1 @@
+SELECT count(to_regclass('inventory_version'))

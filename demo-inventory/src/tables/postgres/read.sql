@@ -1,0 +1,1 @@
+SELECT * FROM inventory_read($1, $2::jsonb)
