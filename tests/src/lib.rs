@@ -3,5 +3,6 @@
 pub mod history;
 pub mod runner;
 pub mod servers;
+pub mod service;
 
 pub use fenced_conformance::{eventually, eventually_within, proxy};
