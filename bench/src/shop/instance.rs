@@ -1,0 +1,76 @@
+//! One process of the service, from outside and from inside.
+
+use std::net::{Ipv4Addr, SocketAddr};
+use std::process::Stdio;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use axum::serve::ListenerExt;
+use clap::{Args, ValueEnum};
+use demo_inventory::{Config, http};
+use metrics_exporter_prometheus::PrometheusBuilder;
+use tokio::io::{AsyncBufReadExt, AsyncReadExt, BufReader};
+use tokio::net::TcpListener;
+use tokio::process::{Child, Command};
+use tokio::time::timeout;
+
+use super::Way;
+
+const PATIENCE: Duration = Duration::from_secs(60);
+
+#[derive(Args)]
+pub struct Settings {
+    pub way: Way,
+    pub store: String,
+    pub locks: String,
+}
+
+pub struct Instance {
+    pub address: SocketAddr,
+    pub process: u32,
+    child: Child,
+}
+
+impl Instance {
+    pub async fn start(Settings { way, store, locks }: &Settings) -> Result<Self> {
+        let way = way.to_possible_value().context("this way has no name")?;
+        let mut child = Command::new(std::env::current_exe()?)
+            .args(["serve", way.get_name(), store, locks])
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped())
+            .kill_on_drop(true)
+            .spawn()?;
+        let mut lines = BufReader::new(child.stdout.take().context("no pipe")?).lines();
+        let greeting = timeout(PATIENCE, lines.next_line()).await??;
+        let (address, process) = greeting.zip(child.id()).context("the service did not start")?;
+        Ok(Self { address: address.parse()?, process, child })
+    }
+
+    /// Waiting closes its input. If that does not end it, dropping it does.
+    pub async fn stop(mut self) {
+        drop(timeout(PATIENCE, self.child.wait()).await);
+    }
+}
+
+/// Prints its address, and serves until its input closes. So it cannot outlive the benchmark.
+pub async fn serve(Settings { way, store, locks }: &Settings) -> Result<()> {
+    // The service records metrics when it runs for real, and so it must pay for them here.
+    let metrics = PrometheusBuilder::new().set_buckets(&[0.001, 0.01, 0.1, 1.0])?;
+    let metrics = metrics.install_recorder()?;
+    let config = Config { locks: Some(locks.parse()?), ..Config::new(store.parse()?) };
+    let service = way.open(config).await?;
+    let options = http::Options { metrics: Some(metrics.clone()), ..http::Options::default() };
+    let routes = http::router(service.clone(), options).into_make_service();
+
+    let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await?;
+    println!("{}", listener.local_addr()?);
+    let listener = listener.tap_io(|stream| drop(stream.set_nodelay(true)));
+    tokio::spawn(axum::serve(listener, routes).into_future());
+
+    let mut input = tokio::io::stdin();
+    while timeout(Duration::from_secs(1), input.read_u8()).await.is_err() {
+        metrics.run_upkeep();
+    }
+    service.close().await;
+    Ok(())
+}

@@ -1,0 +1,6 @@
+//! What is measured, and how each run is checked.
+
+pub mod guard;
+pub mod locking;
+pub mod memory;
+pub mod orders;
