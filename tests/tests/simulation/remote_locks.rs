@@ -1,0 +1,139 @@
+//! The lock service as one client sees it: each request crosses that client's [`Link`].
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use lock_core::backend::{self, Backend, Lease, Limits, Notifier, Op, Record, Reply, Scope, Terms};
+use lock_core::{ErrorKind, Finding, GrantId, Name, Namespace, Result, Source};
+
+use crate::link::Link;
+use crate::observer::Seen;
+use crate::schedule::Step;
+use crate::world::World;
+
+#[derive(Clone)]
+pub struct RemoteLocks(pub Link);
+
+impl RemoteLocks {
+    async fn call<T: Send + 'static, F: Future<Output = Result<T>> + Send + 'static>(
+        &self,
+        step: Step,
+        request: impl FnOnce(Arc<World>) -> F,
+    ) -> Result<T> {
+        let world = self.0.world.clone();
+        let request = request(world.clone());
+        let served = async move {
+            let reply = request.await;
+            world.locks.publish(&world).await;
+            reply
+        };
+        self.0.call(step, served).await
+    }
+}
+
+impl Source for RemoteLocks {
+    async fn into_backend(self, _: Namespace) -> Result<Arc<dyn Backend>> {
+        Ok(Arc::new(self))
+    }
+}
+
+#[async_trait]
+impl Backend for RemoteLocks {
+    async fn open(&self, terms: Terms) -> Result<Box<dyn Lease>> {
+        let notifier = terms.notifier.clone();
+        let lease = self.call(Step::Open, async |world| world.locks.open(terms).await).await?;
+        Ok(Box::new(RemoteLease { locks: self.clone(), lease, notifier }))
+    }
+
+    async fn inspect(&self, scope: Scope<'_>) -> Result<Vec<Record>> {
+        let all = self.call(Step::Inspect, async |world| Ok(world.locks.entries().await)).await?;
+        Ok(all.into_iter().filter(|record| scope.covers(&record.name)).collect())
+    }
+
+    async fn remove(&self, name: &Name, grant: GrantId) -> Result<bool> {
+        let name = name.clone();
+        self.call(Step::Remove, |world| async move {
+            world.observer.lock().broken(grant);
+            world.locks.backend.remove(&name, grant).await
+        })
+        .await
+    }
+
+    async fn watermark(&self) -> Result<i64> {
+        self.call(Step::Watermark, async |world| Ok(world.locks.issued().await)).await
+    }
+
+    async fn raise(&self, floor: i64) -> Result<()> {
+        self.call(Step::Raise, |world| async move { world.locks.backend.raise(floor).await }).await
+    }
+
+    async fn erase(&self) -> Result<()> {
+        self.0.world.locks.backend.erase().await
+    }
+
+    async fn check(&self) -> Result<Vec<Finding>> {
+        self.0.world.locks.backend.check().await
+    }
+}
+
+struct RemoteLease {
+    locks: RemoteLocks,
+    lease: Arc<dyn Lease>,
+    notifier: Notifier,
+}
+
+#[async_trait]
+impl Lease for RemoteLease {
+    fn ttl(&self) -> Duration {
+        self.lease.ttl()
+    }
+
+    fn limits(&self) -> Limits {
+        self.lease.limits()
+    }
+
+    async fn renew(&self) -> Result<()> {
+        let lease = self.lease.clone();
+        self.locks.call(Step::Renew, |_| async move { lease.renew().await }).await
+    }
+
+    async fn exchange(&self, ops: &[Op]) -> Result<Vec<Reply>> {
+        let Link { world, process } = &self.locks.0;
+        for op in ops {
+            match op.step {
+                backend::Step::Release => world.locks.unsubscribe(op.grant),
+                _ => world.locks.subscribe(op.grant, process, &self.notifier),
+            }
+        }
+        let step = match ops[0].step {
+            backend::Step::Join => Step::Join,
+            backend::Step::Try => Step::Try,
+            backend::Step::Check => Step::Check,
+            backend::Step::Release => Step::Release,
+        };
+        let (lease, sent) = (self.lease.clone(), ops.to_vec());
+        match self.locks.call(step, |_| async move { lease.exchange(&sent).await }).await {
+            Err(error) if error.kind() == ErrorKind::Busy => Ok(vec![Reply::Again; ops.len()]),
+            replies => replies,
+        }
+    }
+
+    async fn entries(&self) -> Result<Vec<(Name, GrantId)>> {
+        let lease = self.lease.clone();
+        self.locks
+            .call(Step::Entries, |world| async move {
+                let entries = lease.entries().await?;
+                if entries.iter().any(|(_, grant)| !world.locks.is_wanted(*grant)) {
+                    world.saw(Seen::AbandonedEntryListed);
+                }
+                Ok(entries)
+            })
+            .await
+    }
+
+    async fn close(&self) -> Result<()> {
+        let lease = self.lease.clone();
+        self.locks.call(Step::Close, |_| async move { lease.close().await }).await
+    }
+}
