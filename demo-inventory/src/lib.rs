@@ -37,6 +37,7 @@ mod config;
 mod controls;
 pub mod http;
 pub mod model;
+mod page;
 pub mod rules;
 mod service;
 pub mod tables;

@@ -42,6 +42,7 @@ pub async fn admit(
     check_origin(&request)?;
     match &app.options.api_key {
         Some(_) if PUBLIC.contains(&request.uri().path()) => {}
+        Some(_) if crate::page::is_file(request.uri().path()) => {}
         Some(key) => check_key(&request, key)?,
         None => check_host(&request)?,
     }

@@ -25,6 +25,7 @@ use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
 pub use self::access::ApiKey;
+pub(crate) use self::extract::Object;
 pub use self::problem::Problem;
 use crate::Service;
 
@@ -75,7 +76,7 @@ pub fn router(service: Service, options: Options) -> Router {
     let document = axum::Json(spec::complete(document, app.options.api_key.is_some()));
 
     routes
-        .route("/", get(|| async { "demo-inventory: the API is described at /openapi.json\n" }))
+        .merge(crate::page::routes())
         .route("/openapi.json", get(|| async { document }))
         .fallback(no_route)
         .method_not_allowed_fallback(wrong_method)
