@@ -3,7 +3,7 @@ use std::time::Duration;
 
 use lock_core::{Finding, GuardSet, Locks, Name};
 
-use crate::store::Rejection;
+use crate::store::{Rejection, within};
 use crate::{Claim, Database, Error, ErrorKind, Result, Store, Token};
 
 /// A lock service and a store, used together. Clones are cheap.
@@ -122,7 +122,7 @@ impl<DB: Database> Fenced<DB> {
     /// It is safe to repeat, to cancel and to run under load, and running clients need no restart.
     /// It refuses a fence above 2^62, which only a forged token could have set.
     pub async fn recover(&self) -> Result<Recovery> {
-        let (name, fence) = self.store.storage.highest(self.locks.namespace()).await?;
+        let (name, fence) = self.highest().await?;
         let issuer = self.locks.watermark().await?;
         self.locks.raise_above(fence).await.map_err(|error| match &name {
             Some(name) => error.context(format_args!("cannot pass the fence of {name:?}")),
@@ -154,13 +154,17 @@ impl<DB: Database> Fenced<DB> {
     /// Checks that the issuer is not behind the fences. Cancel-safe.
     pub async fn check_tokens(&self) -> Result<Finding> {
         // In this order: the issuer only rises, so load cannot make it look behind.
-        let (_, fence) = self.store.storage.highest(self.locks.namespace()).await?;
+        let (_, fence) = self.highest().await?;
         let issuer = self.locks.watermark().await?;
         let detail = format!("the issuer is at {issuer} and the highest fence at {fence}");
         Ok(match issuer >= fence {
             true => Finding::ok("tokens", detail),
             false => Finding::problem("tokens", detail, "run `fencectl recover`"),
         })
+    }
+
+    async fn highest(&self) -> Result<(Option<Name>, i64)> {
+        within(&*self.store.runtime, self.store.storage.highest(self.locks.namespace())).await
     }
 }
 

@@ -46,6 +46,10 @@ impl State {
         let fence = self.fence(namespace, name);
         fence != *to && fence.admits(*to)
     }
+
+    fn make(&mut self, namespace: &Namespace, Move { name, to }: &Move) {
+        self.namespaces.entry(namespace.clone()).or_default().rows.insert(name.clone(), *to);
+    }
 }
 
 impl MemoryDb {
@@ -94,8 +98,7 @@ impl Storage<MemoryDb> for MemoryDb {
         let mut state = self.0.lock();
         for step in moves {
             if state.wants_to_move(namespace, step) && state.user(namespace, &step.name).is_none() {
-                let fences = state.namespaces.entry(namespace.clone()).or_default();
-                fences.rows.insert(step.name.clone(), step.to);
+                state.make(namespace, step);
             }
         }
         Ok(moves.iter().map(|step| state.fence(namespace, &step.name)).collect())
@@ -106,7 +109,10 @@ impl Storage<MemoryDb> for MemoryDb {
         let victim = state
             .user(namespace, &blocked.name)
             .filter(|_| state.wants_to_move(namespace, blocked));
-        Ok(victim.and_then(|id| state.open.remove(&id)).is_some())
+        let Some(victim) = victim else { return Ok(false) };
+        state.open.remove(&victim);
+        state.make(namespace, blocked);
+        Ok(true)
     }
 
     async fn begin(

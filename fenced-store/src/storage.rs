@@ -88,7 +88,8 @@ pub trait Storage<DB: Database>: Send + Sync + 'static {
     ) -> Result<Vec<Fence>>;
 
     /// If the fence admits the move, ends the guarded transactions of other grants that are in its
-    /// way, and nothing else. Returns whether it ended any.
+    /// way, and nothing else. Returns whether it ended any. It should then make the move too, before
+    /// its victim can begin again.
     ///
     /// An error of kind [`Invalid`](crate::ErrorKind::Invalid) means that it never can.
     async fn evict(&self, namespace: &Namespace, blocked: &Move) -> Result<bool>;

@@ -14,6 +14,7 @@ use super::borrowed::Borrowed;
 use super::dialect::{Dialect, Row, list, number, read_fences};
 use super::transaction::SqlTransaction;
 use crate::storage::{Move, Open, Storage};
+use crate::store::STEP_TIMEOUT;
 use crate::{Error, ErrorKind, Fence, Isolation, Result, Source, Token};
 
 /// The version of the schema that this code reads and writes.
@@ -119,6 +120,9 @@ fn explain<DB: Dialect>(error: Error) -> Error {
         ErrorKind::Busy if DB::SINGLE_WRITER => {
             error.context("another writer holds the SQLite file, and SQLite cannot evict it")
         }
+        ErrorKind::Busy => {
+            error.context("the fence is locked, and what is not a stale holder is not evicted")
+        }
         _ => error,
     }
 }
@@ -136,8 +140,8 @@ pub(super) fn fences_of<'a>(
             None => floor = number,
         }
     }
-    // A row at or below the floor is about to be pruned, and counts as if it had been.
-    let fence = |name: &Name| fences.get(name.as_bytes()).copied().filter(|row| row.number > floor);
+    // A row counts even below the floor: a transaction may still be open on it.
+    let fence = |name: &Name| fences.get(name.as_bytes()).copied();
     Ok(names.map(|name| fence(name).unwrap_or(Fence { number: floor, grant: None })).collect())
 }
 
@@ -154,7 +158,18 @@ impl<DB: Dialect> Storage<DB> for SqlStorage<DB> {
     }
 
     async fn evict(&self, namespace: &Namespace, blocked: &Move) -> Result<bool> {
-        DB::evict(&self.own_pool, namespace, blocked).await
+        let evicted = DB::evict(&self.own_pool, namespace, blocked).await?;
+        if evicted {
+            // The claim may still be waiting for the caller's pool, and until the fence moves the
+            // victim can begin again. If this fails, the claim makes the move itself.
+            let sql = DB::advance(namespace, std::slice::from_ref(blocked), true);
+            let pool = self.own_pool.clone();
+            tokio::spawn(tokio::time::timeout(STEP_TIMEOUT, async move {
+                let mut connection = Borrowed::from(&pool).await?;
+                DB::run(connection.get_mut(), sql).await.map(|_| connection.give_back())
+            }));
+        }
+        Ok(evicted)
     }
 
     async fn begin(

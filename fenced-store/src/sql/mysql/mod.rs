@@ -59,6 +59,17 @@ fn grant_mark(namespace: &Namespace, name: &Name, fence: Fence) -> String {
     mark(&format!("'{namespace}', {}, 'grant {grant}'", MySql::bytes(name.as_bytes())))
 }
 
+/// Makes `statements` wait a second at most for any lock, where the defaults are 50 s for a row and
+/// a day or more for a table. If one fails the connection is closed, so the settings never leak.
+fn impatiently(statements: &str) -> String {
+    format!(
+        "SET @fenced_row_wait = @@innodb_lock_wait_timeout, @fenced_table_wait = @@lock_wait_timeout, \
+             innodb_lock_wait_timeout = 1, lock_wait_timeout = 1;\n\
+         {statements};\n\
+         SET innodb_lock_wait_timeout = @fenced_row_wait, lock_wait_timeout = @fenced_table_wait"
+    )
+}
+
 impl Dialect for MySql {
     const SCHEMA: &'static str = include_str!("schema.sql");
     const GRANTS: &'static str = include_str!("grants.sql");
@@ -75,18 +86,14 @@ impl Dialect for MySql {
 
     fn advance(namespace: &Namespace, moves: &[Move], wait: bool) -> String {
         let mut statements = vec![Self::create_floor(namespace)];
-        for Move { name, to } in moves {
-            if wait {
-                let mark = name_mark(namespace, name);
-                statements.push(format!("DO IF(GET_LOCK({mark}, 1), RELEASE_LOCK({mark}), 0)"));
-            }
-            // The main statement ignores a number at or below the floor, yet its row may remain.
-            if to.grant.is_none() {
-                let (row, number) = (row_of::<Self>(namespace, name), to.number);
-                statements.push(format!(
-                    "UPDATE fenced_fences SET number = {number}, grant_id = NULL WHERE {row} AND number <= {number}"
-                ));
-            }
+        // The main statement skips a marked fence. This one queues for its row.
+        for step in moves.iter().filter(|_| wait) {
+            let (number, grant) = (step.to.number, grant_of::<Self>(step));
+            statements.push(format!(
+                "UPDATE fenced_fences SET number = {number}, grant_id = {grant} \
+                 WHERE {} AND (number < {number} OR number = {number} AND {grant} IS NULL)",
+                row_of::<Self>(namespace, &step.name)
+            ));
         }
         let row = |step: &Move| {
             let (name, number) = (Self::bytes(step.name.as_bytes()), step.to.number);
@@ -104,7 +111,7 @@ impl Dialect for MySql {
         // With autocommit switched off, nothing above would have committed.
         statements.push("COMMIT".to_owned());
         statements.push(read_fences::<Self>(namespace, moves.iter().map(|step| &step.name)));
-        statements.join(";\n")
+        impatiently(&statements.join(";\n"))
     }
 
     async fn evict(pool: &MySqlPool, namespace: &Namespace, blocked: &Move) -> Result<bool> {
@@ -140,7 +147,9 @@ impl Dialect for MySql {
     }
 
     fn delete(condition: &str) -> String {
-        format!("DELETE fenced_fences FROM fenced_fences FORCE INDEX (PRIMARY) WHERE {condition}")
+        impatiently(&format!(
+            "DELETE fenced_fences FROM fenced_fences FORCE INDEX (PRIMARY) WHERE {condition}"
+        ))
     }
 
     fn checks() -> Vec<Check> {

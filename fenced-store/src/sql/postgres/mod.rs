@@ -4,7 +4,7 @@
 use futures_util::StreamExt;
 use lock_core::{Finding, Namespace, Url};
 use sqlx::postgres::{PgConnectOptions, PgDatabaseError, PgSeverity, PgTransactionManager};
-use sqlx::{AssertSqlSafe, Executor, PgConnection, PgPool, Postgres, SqlSafeStr};
+use sqlx::{AssertSqlSafe, Connection, Executor, PgConnection, PgPool, Postgres, SqlSafeStr};
 use sqlx_core::transaction::TransactionManager;
 
 use super::borrowed::Borrowed;
@@ -17,7 +17,8 @@ use crate::{Database, Error, ErrorKind, Isolation, Result, Token};
 /// The `COMMIT` of a failed transaction reports success, so a probe goes first. It fails in a failed
 /// transaction, and divides by zero in any but the one that entered. `AND CHAIN` leaves an empty
 /// transaction for the `ROLLBACK` that sqlx is owed, which would otherwise draw a warning.
-const COMMIT: &str = "SELECT 1 / length(current_setting('fenced.entered')); COMMIT AND CHAIN";
+const COMMIT: &str =
+    "SELECT 1 / length(concat(current_setting('fenced.entered', true))); COMMIT AND CHAIN";
 
 impl Database for Postgres {
     type Connection = PgConnection;
@@ -133,6 +134,9 @@ impl Dialect for Postgres {
     }
 
     async fn commit(connection: &mut PgConnection, (): &()) -> Result<()> {
+        // This finishes any statement that the caller abandoned. It costs no round trip, and if it
+        // fails, the COMMIT is certain not to have been sent.
+        connection.flush().await?;
         let mut probed = false;
         let mut results = connection.fetch_many(sqlx::raw_sql(COMMIT));
         while let Some(result) = results.next().await {
@@ -148,7 +152,12 @@ impl Dialect for Postgres {
 fn commit_error(error: sqlx::Error, probed: bool) -> Error {
     let Some(report) = reported(&error) else { return unknown_outcome(error) };
     match (report.code(), report.severity()) {
-        ("25P02" | "22012", _) if !probed => Error::from(error).context(ENDED_EARLY),
+        ("25P02", _) if !probed => Error::from(error).context(ENDED_EARLY),
+        ("22012", _) if !probed => Error::new(
+            ErrorKind::OutcomeUnknown,
+            "the transaction was ended by a COMMIT or ROLLBACK statement, and whatever ran after \
+             that was not guarded",
+        ),
         // The server answers in order, so it had ended the session before it reached the COMMIT.
         ("57P01" | "25P03", _) if !probed => error.into(),
         // A pooler reports a lost server in class 08, whatever became of the commit.
