@@ -2,6 +2,8 @@
 
 mod eventually;
 pub mod locks;
+mod names;
 pub mod proxy;
+pub mod stores;
 
 pub use eventually::{Observation, eventually, eventually_within};

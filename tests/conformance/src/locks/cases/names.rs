@@ -10,7 +10,7 @@ use lock_core::{
 };
 
 use super::steps::*;
-use crate::locks::Rig;
+use crate::{locks::Rig, names::awkward_names};
 
 cases!(Nothing: [
     awkward_names_are_independent,
@@ -19,25 +19,6 @@ cases!(Nothing: [
     an_old_name_has_a_higher_token_after_many_others,
     namespaces_are_independent,
 ]);
-
-/// Each group holds names that some server, escape or collation would take for one another.
-const AWKWARD: &[&[&str]] = &[
-    &["{a}", "{}", "}x", "{", "{a}b", "a{b}"],
-    &["a", "a/", "a/b", "a//b", "/a", "/", "ab", "a:", "a:b", "a-0000000001"],
-    &["A", "a ", " a", " ", "á", "a\u{301}", "ß", "ss"],
-    &["🔒", "🔑", "\u{10ffff}", "\u{feff}", "\u{e000}", "\u{fffd}", "锁"],
-    &["\u{1}", "\n", "a\r\nb", "\t", "\u{7f}", "\u{85}"],
-    &[".", "..", "a/../b", "b", "./a", "zookeeper"],
-    &["%", "%25", "%2F", "a%", "a_", "a*", "a?", "[a]", "a+b", "a b"],
-    &["'", "\"", "\\", "\\\\", "\\x41", "`", "'; --", "$1", "a,b", "NULL"],
-    &["1", "01", "1.0", "1e0", "61"],
-];
-
-fn awkward_names() -> BTreeSet<String> {
-    let longest =
-        ["x".repeat(256), "x".repeat(255), "x".repeat(255) + "y", "🔒".repeat(64), "/".repeat(256)];
-    AWKWARD.concat().into_iter().map(String::from).chain(longest).collect()
-}
 
 async fn listed(locks: &Locks, prefix: &str) -> Result<Vec<String>> {
     Ok(locks.list(prefix).await?.into_iter().map(|status| status.name.into()).collect())

@@ -1,0 +1,36 @@
+use async_trait::async_trait;
+use fenced_store::{Database, Result, Store};
+
+/// What a [`Case`](super::Case) asks of a store.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Needs {
+    /// Only what every store must do.
+    Nothing,
+    /// That others can write while a transaction is open, and can end that transaction.
+    Eviction,
+}
+
+/// The way to one store, and to some integers in it for the guard to protect.
+#[async_trait]
+pub trait Fixture: Send + Sync + 'static {
+    /// The kind of store.
+    type Database: Database;
+
+    /// Connects afresh to the same data, as another process would. Allow at least four
+    /// transactions at a time.
+    async fn store(&self) -> Result<Store<Self::Database>>;
+
+    /// Reads an integer, which is 0 until it is written. Keys are a few ASCII letters and digits.
+    async fn read(
+        connection: &mut <Self::Database as Database>::Connection,
+        key: &str,
+    ) -> Result<i64>;
+
+    /// Overwrites an integer, whatever it was: any condition here would do the guard's job.
+    async fn write(
+        connection: &mut <Self::Database as Database>::Connection,
+        key: &str,
+        value: i64,
+    ) -> Result<()>;
+}

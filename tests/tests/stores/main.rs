@@ -1,0 +1,50 @@
+//! Every store: the conformance suite, and what only a real database can show.
+
+/// Adds cases as `kind::case`. Each is an `async fn(Place<DB>) -> Result<()>`.
+macro_rules! cases {
+    ($suite:expr, $db:ty, [$($case:ident),+ $(,)?]) => {{
+        let kind = <$db as $crate::place::Sql>::KIND;
+        $($suite.case(format!("{kind}::{}", stringify!($case)), &[kind.into()], || async {
+            $case($crate::place::Place::<$db>::new().await?).await
+        });)+
+    }};
+}
+
+mod commits;
+mod conformance;
+mod eviction;
+mod interleavings;
+mod place;
+mod pools;
+mod processes;
+mod setup;
+
+use std::process::ExitCode;
+
+use fenced_tests::runner::Suite;
+use sqlx::{MySql, Postgres, Sqlite};
+
+use self::place::Sql;
+
+fn main() -> ExitCode {
+    if let Some(status) = processes::work_if_child() {
+        return status;
+    }
+    let mut suite = Suite::new();
+    processes::register(&mut suite);
+    register::<Sqlite>(&mut suite);
+    register::<Postgres>(&mut suite);
+    register::<MySql>(&mut suite);
+    conformance::register_pgbouncer(&mut suite);
+    conformance::register_memory(&mut suite);
+    suite.run()
+}
+
+fn register<DB: Sql>(suite: &mut Suite) {
+    interleavings::register::<DB>(suite);
+    eviction::register::<DB>(suite);
+    commits::register::<DB>(suite);
+    pools::register::<DB>(suite);
+    setup::register::<DB>(suite);
+    conformance::register::<DB>(suite);
+}
