@@ -86,15 +86,14 @@ impl Dialect for MySql {
 
     fn advance(namespace: &Namespace, moves: &[Move], wait: bool) -> String {
         let mut statements = vec![Self::create_floor(namespace)];
-        // The main statement skips a marked fence. This one queues for its row.
-        for step in moves.iter().filter(|_| wait) {
-            let (number, grant) = (step.to.number, grant_of::<Self>(step));
-            statements.push(format!(
-                "UPDATE fenced_fences SET number = {number}, grant_id = {grant} \
-                 WHERE {} AND (number < {number} OR number = {number} AND {grant} IS NULL)",
-                row_of::<Self>(namespace, &step.name)
-            ));
-        }
+        statements.extend(moves.iter().filter(|_| wait).map(|step| {
+            format!(
+                include_str!("queue.sql"),
+                row = row_of::<Self>(namespace, &step.name),
+                number = step.to.number,
+                grant = grant_of::<Self>(step),
+            )
+        }));
         let row = |step: &Move| {
             let (name, number) = (Self::bytes(step.name.as_bytes()), step.to.number);
             format!(

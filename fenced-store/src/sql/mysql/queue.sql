@@ -1,0 +1,6 @@
+-- Makes one move, queueing for its row. InnoDB locks a row before it tests a condition, so a plain
+-- read goes first: a move that has been overtaken must not wait for its successor's transaction.
+SELECT EXISTS (SELECT 1 FROM fenced_fences
+    WHERE {row} AND (number < {number} OR number = {number} AND {grant} IS NULL)) INTO @fenced_behind;
+UPDATE fenced_fences SET number = {number}, grant_id = {grant}
+WHERE @fenced_behind AND {row} AND (number < {number} OR number = {number} AND {grant} IS NULL)
