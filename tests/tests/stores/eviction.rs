@@ -6,8 +6,9 @@ use anyhow::{Context, Result, bail, ensure};
 use fenced_conformance::stores::{fails, token};
 use fenced_store::{
     ErrorKind::{Busy, Stale},
-    Fence, Store, Transaction,
+    Fence, Source, Store, Transaction,
     sql::TABLES,
+    storage::Move,
 };
 use fenced_tests::{eventually, eventually_within, runner::Suite, servers::Kind};
 use futures_util::TryStreamExt;
@@ -38,6 +39,7 @@ pub fn register<DB: Sql>(suite: &mut Suite) {
             a_user_with_data_privileges_evicts_its_own,
             a_missing_privilege_to_evict_is_named,
             a_claim_queues_ahead_of_a_busy_old_holder,
+            an_overtaken_claim_does_not_queue_behind_its_successor,
         ]
     );
     if DB::KIND == Kind::Postgres {
@@ -240,6 +242,20 @@ async fn a_claim_queues_ahead_of_a_busy_old_holder<DB: Sql>(place: Place<DB>) ->
         fails::<()>(Stale, stopped)?;
     }
     claim.map(drop)
+}
+
+/// What the retry of a blocked claim meets, if a later holder has got in meanwhile.
+async fn an_overtaken_claim_does_not_queue_behind_its_successor<DB: Sql>(
+    place: Place<DB>,
+) -> Result<()> {
+    let (overtaken, current) = (token("a", 2)?, token("a", 3)?);
+    let mut claim = place.store().await?.claim(&current).await?;
+    let tx = stage(&mut claim, "a").await?;
+    let storage = place.pool(1).await?.into_storage().await?;
+    let retry = [Move { name: overtaken.name().clone(), to: Fence::of(&overtaken) }];
+    ensure!(storage.advance(overtaken.namespace(), &retry, true).await? == [Fence::of(&current)]);
+    ensure!(!storage.evict(overtaken.namespace(), &retry[0]).await?);
+    Ok(tx.commit().await?)
 }
 
 async fn plain_sql_enters_only_the_current_claim_and_is_evictable<DB: Sql>(

@@ -70,9 +70,13 @@ impl<F: Fixture> Rig<F> {
         self.stage(claim, key, value).await?.commit().await
     }
 
+    pub async fn committed(&self, key: &str) -> Result<i64, Error> {
+        self.read(&mut self.rival.claim(&self.observer).await?, key).await
+    }
+
     /// Checks a committed value.
     pub async fn expect(&self, key: &str, expected: i64) -> Result<()> {
-        let found = self.read(&mut self.rival.claim(&self.observer).await?, key).await?;
+        let found = self.committed(key).await?;
         ensure!(found == expected, "{key} is {found} and not {expected}");
         Ok(())
     }

@@ -3,8 +3,12 @@
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
-use fenced_store::{Error, ErrorKind::Stale, Fenced, Isolation};
-use futures_util::future::try_join_all;
+use fenced_store::{
+    Error,
+    ErrorKind::{OutcomeUnknown, Stale},
+    Fenced, Isolation,
+};
+use futures_util::future::{join_all, try_join_all};
 use tokio::time::timeout;
 
 use crate::stores::{Fixture, Rig, fails, token};
@@ -93,24 +97,36 @@ async fn overlapping_sets_of_names_lose_no_update<F: Fixture>(rig: Rig<F>) -> Re
             F::write(&mut tx, names[1], seen[1] + 1).await?;
             tx.commit().await
         });
-        match work.await {
-            Err(error) if error.kind().is_transient() => Ok(0),
-            outcome => outcome.map(|()| 1),
-        }
+        work.await
     };
-    let added = try_join_all([["a", "b"], ["c", "b"], ["c", "a"]].map(async |names| {
-        let mut added = 0;
+    let sets = [["a", "b"], ["c", "b"], ["c", "a"]];
+    let outcomes = join_all(sets.map(async |names| {
+        let mut outcomes = Vec::new();
         for _ in 0..ROUNDS {
-            added += add_one(names).await?;
+            outcomes.push((names, add_one(names).await));
         }
-        Ok::<i64, Error>(added)
-    }))
-    .await?;
+        outcomes
+    }));
+    let outcomes = outcomes.await.concat();
 
-    ensure!(added.iter().sum::<i64>() > 0, "nothing was committed");
-    rig.expect("a", added[0] + added[2]).await?;
-    rig.expect("b", added[0] + added[1]).await?;
-    rig.expect("c", added[1] + added[2]).await
+    for name in ["a", "b", "c"] {
+        let (mut committed, mut unknown) = (0, 0);
+        for (_, outcome) in outcomes.iter().filter(|(names, _)| names.contains(&name)) {
+            match outcome {
+                Ok(()) => committed += 1,
+                // It was evicted with its commit on the way.
+                Err(error) if error.kind() == OutcomeUnknown => unknown += 1,
+                Err(error) => ensure!(error.kind().is_transient(), "{error}"),
+            }
+        }
+        let count = rig.committed(name).await?;
+        ensure!(
+            (committed..=committed + unknown).contains(&count),
+            "{name} is {count} after {outcomes:?}"
+        );
+    }
+    ensure!(outcomes.iter().any(|(_, outcome)| outcome.is_ok()), "nothing was committed");
+    Ok(())
 }
 
 async fn run_can_be_spawned_and_can_borrow<F: Fixture>(rig: Rig<F>) -> Result<()> {
