@@ -117,9 +117,9 @@ async fn a_holder_that_stops_reading_a_large_result_is_evicted<DB: Sql>(
 ) -> Result<()> {
     let mut old = place.store().await?.claim(token("a", 1)?).await?;
     let mut tx = stage(&mut old, "a").await?;
-    // Wide rows fill the socket's buffers soon, and there are a thousand million of them.
+    // 100,000 rows of 4 kB: far more than the sockets can buffer.
     let digits = (0..10).map(|digit| format!("SELECT {digit} AS d")).collect::<Vec<_>>();
-    let tables = (0..9).map(|table| format!("({}) t{table}", digits.join(" UNION ALL ")));
+    let tables = (0..5).map(|table| format!("({}) t{table}", digits.join(" UNION ALL ")));
     let columns = vec![i64::MAX.to_string(); 200].join(", ");
     let sql = format!("SELECT {columns} FROM {}", tables.collect::<Vec<_>>().join(", "));
     ensure!(DB::rows(&mut tx, &sql).try_next().await?.is_some());

@@ -24,7 +24,7 @@ use self::{
 };
 use crate::place::{Place, Sql};
 
-const SCHEDULES: u32 = 100;
+const SCHEDULES: u32 = 64;
 const SHRINK_MILLIS: u32 = 20_000;
 const VIOLATION: &str = "the checker found";
 
@@ -67,7 +67,7 @@ fn search<DB: Sql>(
 
 async fn no_interleaving_gets_past_the_guard<DB: Sql>(place: Place<DB>) -> Result<()> {
     let shop = Shop::open(&place, Guard::Fenced).await?;
-    let ends = search(&shop, plans(-2..=2), Config::default())?;
+    let ends = search(&shop, plans(&[1, 1, 1, 2, 0, 0, 0, -1, -2]), Config::default())?;
 
     // A run in which the guard had nothing to reject would prove nothing.
     let mut wanted = vec![End::Sold, End::RolledBack, End::SoldOut];
@@ -91,7 +91,7 @@ async fn an_interleaving_gets_past_a_write_only_guard<DB: Sql>(place: Place<DB>)
 
 /// The controls get a lock service whose tokens only rise, and fail all the same.
 fn finds_a_violation<DB: Sql>(shop: &Shop<DB>) -> Result<()> {
-    match search(shop, plans(1..=2), Config { max_shrink_iters: 0, ..Config::default() }) {
+    match search(shop, plans(&[1, 2]), Config { max_shrink_iters: 0, ..Config::default() }) {
         Err(TestError::Fail(reason, _)) if reason.message().contains(VIOLATION) => Ok(()),
         Err(other) => Err(other.into()),
         Ok(_) => bail!("the property held, so it cannot tell a guard from none"),

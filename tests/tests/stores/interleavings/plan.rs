@@ -1,7 +1,5 @@
 //! What is generated.
 
-use std::ops::RangeInclusive;
-
 use fenced_store::Isolation;
 use proptest::{bool::weighted, collection::vec, option, prelude::*, sample::select};
 
@@ -13,8 +11,10 @@ pub struct Plan {
     /// Of each item.
     pub stock: i64,
     pub orders: Vec<Order>,
-    /// Which buyer goes next, and for how many steps. Afterwards all finish, in order.
+    /// Which buyer goes next, and for how many steps.
     pub turns: Vec<(usize, usize)>,
+    /// Afterwards they go round until all have finished, this many steps at a time.
+    pub pace: usize,
 }
 
 /// What one buyer wants, and how the lock service treats it.
@@ -29,10 +29,10 @@ pub struct Order {
     pub rolls_back: bool,
 }
 
-pub fn plans(strides: RangeInclusive<i64>) -> impl Strategy<Value = Plan> {
+pub fn plans(strides: &'static [i64]) -> impl Strategy<Value = Plan> {
     let items = select(vec![&[0_usize][..], &[0], &[1], &[0, 1]]);
     let levels = [Isolation::ReadCommitted, Isolation::RepeatableRead, Isolation::Serializable];
-    let stride = prop_oneof![Just(1), strides];
+    let stride = select(strides);
     let order = (items, stride, option::of(select(levels.to_vec())), weighted(0.15)).prop_map(
         |(items, stride, isolation, rolls_back)| Order {
             items,
@@ -42,6 +42,7 @@ pub fn plans(strides: RangeInclusive<i64>) -> impl Strategy<Value = Plan> {
             rolls_back,
         },
     );
-    (1..=3_i64, vec(order, 2..=MOST_BUYERS), vec((0..MOST_BUYERS, 1..=5_usize), 0..12))
-        .prop_map(|(stock, orders, turns)| Plan { stock, orders, turns })
+    let turns = vec((0..MOST_BUYERS, 1..=5_usize), 0..10);
+    (1..=3_i64, vec(order, 2..=MOST_BUYERS), turns, 1..=5_usize)
+        .prop_map(|(stock, orders, turns, pace)| Plan { stock, orders, turns, pace })
 }

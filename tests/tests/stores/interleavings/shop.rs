@@ -100,7 +100,7 @@ impl<DB: Sql> Shop<DB> {
         }
         while buyers.iter().any(|buyer| buyer.end.is_none()) {
             for index in 0..count {
-                self.take_turn(&mut buyers, index, usize::MAX).await?;
+                self.take_turn(&mut buyers, index, plan.pace).await?;
             }
         }
         buyers.push(self.admit(&PROBE, &names, &issuer).await?);
