@@ -154,9 +154,10 @@ fn greet(mut address: SocketAddr, places: &str, keyed: bool) {
         address.set_ip(if v4 { Ipv4Addr::LOCALHOST.into() } else { Ipv6Addr::LOCALHOST.into() });
     }
     let key = if keyed { r#" -H "Authorization: Bearer $INVENTORY_API_KEY""# } else { "" };
+    let hint = if keyed { ", with the key in INVENTORY_API_KEY" } else { "" };
     let order = r#"{"items": [{"sku": "book", "quantity": 1}]}"#;
     say(format_args!(
-        "Try:\n  curl{key} -X PUT http://{address}/items/book -d '{{\"stock\": 100}}'\n  \
+        "Try{hint}:\n  curl{key} -X PUT http://{address}/items/book -d '{{\"stock\": 100}}'\n  \
          curl{key} http://{address}/orders -d '{order}'"
     ));
 }

@@ -1,0 +1,26 @@
+//! The service as its users meet it: real processes, over HTTP, on real stores.
+
+mod access;
+mod api;
+mod idempotency;
+mod input;
+mod lifecycle;
+mod openapi;
+mod race;
+mod rig;
+mod stale;
+
+use fenced_tests::runner::Suite;
+
+fn main() -> std::process::ExitCode {
+    let mut suite = Suite::new();
+    race::register(&mut suite);
+    stale::register(&mut suite);
+    openapi::register(&mut suite);
+    idempotency::register(&mut suite);
+    api::register(&mut suite);
+    input::register(&mut suite);
+    access::register(&mut suite);
+    lifecycle::register(&mut suite);
+    suite.run()
+}
