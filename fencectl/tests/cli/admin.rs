@@ -44,7 +44,10 @@ async fn listings_show_holders_but_no_token_or_control_character(kind: Kind) -> 
     rig.until_waiters(name, 1).await?;
 
     let status = rig.status(name).await?;
-    ensure!(status["name"] == name && status["number"] == token.number().to_string(), "{status}");
+    ensure!(
+        status["name"] == name && status["number"] == json!(token.number().to_string()),
+        "{status}"
+    );
     ensure!(status["holder"]["process"] == holder.pid()?.as_raw(), "{status}");
     ensure!(status["holder"]["label"] == "sh" && status["waiters"][0]["label"] == "next\x07");
     for arguments in [&["list"][..], &["list", "job/", "--json"], &["status", name]] {
