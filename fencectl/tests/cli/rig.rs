@@ -4,10 +4,11 @@ use std::fs::{self, File};
 use std::os::unix::process::ExitStatusExt;
 use std::path::{Path, PathBuf};
 use std::process::Stdio;
+use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use fenced_tests::eventually;
 use fenced_tests::servers::{self, Kind, Link};
+use fenced_tests::{eventually, eventually_within};
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 use serde_json::Value;
@@ -62,7 +63,13 @@ impl Rig {
     }
 
     pub async fn with_locks(kind: Kind) -> Result<Self> {
-        Ok(Self { locks: Some(place(kind).await?.to_string()), ..Self::bare()? })
+        let rig = Self { locks: Some(place(kind).await?.to_string()), ..Self::bare()? };
+        if kind == Kind::ZooKeeper {
+            // Under load, a new JVM can take longer over its first session than a client waits.
+            let answers = || async { rig.expect(0, &["list"]).await.map(Some) };
+            eventually_within(Duration::from_secs(90), "ZooKeeper answers", answers).await?;
+        }
+        Ok(rig)
     }
 
     /// Locks of this kind, and a store in a SQLite file.
