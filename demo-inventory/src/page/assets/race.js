@@ -8,7 +8,7 @@ import { drawAxis, drawMarks } from "./timeline.js";
 /** @import { Mark } from "./timeline.js" */
 
 /** The room after the last event, as a share of the time before it. */
-const MARGIN = 1.18;
+const MARGIN = 1.2;
 
 class Buyer {
   /** @type {Mark[]} */
@@ -78,7 +78,7 @@ export class Race {
     drawAxis(byId("race-axis"), span);
     drawMarks(byId("lane-A"), this.#a.marks, now);
     drawMarks(byId("lane-B"), this.#b.marks, now);
-    drawMarks(byId("lane-store"), this.#books, now * MARGIN);
+    drawMarks(byId("lane-store"), this.#books, span);
   }
 
   /** @param {Extract<Entry, { who: string }>} entry */

@@ -79,7 +79,11 @@ export class Sale {
       log(at, `The sale opens with ${stock} in stock.`);
     } else if (stock + sold > last.stock + last.sold) {
       const revived = stock + sold - last.stock - last.sold;
-      log(at, `A stale write lands, and puts ${revived} that were sold back in stock.`, "bad");
+      log(
+        at,
+        `The store accepts a stale write, which puts ${revived} sold items back in stock.`,
+        "bad",
+      );
     } else if (stock === 0 && last.stock > 0) {
       log(at, `The stock reaches 0, with ${sold} sold.`);
     }
