@@ -27,7 +27,7 @@ use crate::model::{Command, Id, Refusal, Request};
 use crate::rules::Wanted;
 use crate::{Config, Guard, Observer, Service};
 
-/// How long an experiment may take. The longest plan needs about a third of it.
+/// How long an experiment may take. Only a stalled machine needs this long.
 const TIME_LIMIT: Duration = Duration::from_secs(60);
 
 /// Starts `experiment` if there is room, and answers with its events as they happen.

@@ -6,6 +6,7 @@ mod idempotency;
 mod input;
 mod lifecycle;
 mod openapi;
+mod page;
 mod race;
 mod rig;
 mod stale;
@@ -14,6 +15,7 @@ use fenced_tests::runner::Suite;
 
 fn main() -> std::process::ExitCode {
     let mut suite = Suite::new();
+    page::register(&mut suite);
     race::register(&mut suite);
     stale::register(&mut suite);
     openapi::register(&mut suite);

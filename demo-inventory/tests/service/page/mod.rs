@@ -1,0 +1,12 @@
+//! The page at `/`: its experiments over HTTP, and the whole of it in a browser.
+
+mod browser;
+mod experiments;
+mod visits;
+
+use fenced_tests::runner::Suite;
+
+pub fn register(suite: &mut Suite) {
+    visits::register(suite);
+    experiments::register(suite);
+}
