@@ -13,6 +13,7 @@ mod shop;
 mod workloads;
 
 use std::fs;
+use std::process::ExitCode;
 use std::time::Instant;
 
 use anyhow::{Context, Result, ensure};
@@ -23,8 +24,13 @@ use crate::report::Row;
 use crate::rig::Rig;
 
 #[tokio::main]
-async fn main() -> Result<()> {
-    let options = Options::parse();
+async fn main() -> ExitCode {
+    let Err(error) = run(Options::parse()).await else { return ExitCode::SUCCESS };
+    eprintln!("bench: {error:#}");
+    ExitCode::FAILURE
+}
+
+async fn run(options: Options) -> Result<()> {
     match (&options.child, &options.from) {
         (Some(Child::Serve(settings)), _) => shop::serve(settings).await,
         (Some(Child::Hold { url }), _) => workloads::memory::hold(url).await,

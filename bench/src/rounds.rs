@@ -3,7 +3,7 @@
 use std::fmt;
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use hdrhistogram::Histogram;
 
 use crate::load::Sample;
@@ -75,8 +75,10 @@ fn figure(samples: &[Sample]) -> Result<Figure> {
         latencies.add(&sample.latencies)?;
     }
     let last = rates.len() - 1;
+    let median = rates[last / 2].midpoint(rates[last.div_ceil(2)]);
+    ensure!(median > 0.0, "in most rounds nothing finished: try a longer --duration");
     Ok(Figure {
-        value: rates[last / 2].midpoint(rates[last.div_ceil(2)]),
+        value: median,
         range: (last > 0).then(|| [rates[0], rates[last]]),
         p99_ms: Some(latencies.value_at_quantile(0.99) as f64 / 1000.0),
     })
@@ -98,5 +100,12 @@ mod tests {
         let Figure { value, range, p99_ms } = figure(&samples).unwrap();
         assert_eq!((value, range, p99_ms), (20.0, Some([10.0, 90.0]), Some(2.0)));
         assert_eq!(figure(&samples[..2]).unwrap().value, 50.0);
+    }
+
+    #[test]
+    fn one_stalled_round_is_outvoted_but_a_stalled_side_has_no_figure() {
+        let samples = [sample(0.0, 100, 1), sample(10.0, 100, 1), sample(20.0, 100, 1)];
+        assert_eq!(figure(&samples).unwrap().value, 10.0);
+        assert!(figure(&samples[..1]).is_err());
     }
 }

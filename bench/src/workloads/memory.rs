@@ -83,7 +83,8 @@ async fn peak_mebibytes(shop: &mut Shop, length: Duration) -> Result<f64> {
     loop {
         peak = peak.max(resident(process)? / f64::from(1 << 20));
         if let Ok(ran) = tokio::time::timeout(Duration::from_millis(50), &mut run).await {
-            return ran.map(|_| peak);
+            ensure!(!ran?.latencies.is_empty(), "the service accepted no order");
+            return Ok(peak);
         }
     }
 }
