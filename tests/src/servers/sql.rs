@@ -35,7 +35,15 @@ impl Link {
 
     /// Like [`execute`](Self::execute), and returns the first value, which must be text.
     pub async fn query_text(&self, sql: &str) -> Result<String> {
-        fetch!(self, sql, first_text)
+        let Some([text]) = self.query_rows(sql).await?.into_iter().next() else {
+            bail!("the query returned no row")
+        };
+        Ok(text)
+    }
+
+    /// Like [`execute`](Self::execute), and returns the first `N` values of every row, as text.
+    pub async fn query_rows<const N: usize>(&self, sql: &str) -> Result<Vec<[String; N]>> {
+        fetch!(self, sql, texts)
     }
 
     /// The name of the database, or on SQLite the path of the file.
@@ -44,13 +52,18 @@ impl Link {
     }
 }
 
-fn first_text<R: Row>(rows: Vec<R>) -> Result<String>
+fn texts<R: Row, const N: usize>(rows: Vec<R>) -> Result<Vec<[String; N]>>
 where
     usize: sqlx::ColumnIndex<R>,
     String: for<'r> sqlx::Decode<'r, R::Database> + sqlx::Type<R::Database>,
 {
-    let Some(row) = rows.first() else { bail!("the query returned no row") };
-    Ok(row.try_get_unchecked(0)?)
+    let mut table = vec![[const { String::new() }; N]; rows.len()];
+    for (row, texts) in rows.iter().zip(&mut table) {
+        for (column, text) in texts.iter_mut().enumerate() {
+            *text = row.try_get_unchecked(column)?;
+        }
+    }
+    Ok(table)
 }
 
 impl Server {
