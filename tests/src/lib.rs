@@ -1,5 +1,6 @@
 //! What Fenced's tests, chaos runs and benchmarks share.
 
+pub mod chaos;
 pub mod history;
 pub mod runner;
 pub mod servers;

@@ -1,0 +1,114 @@
+//! The kinds of fault, and the order in which they come.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    fmt,
+    time::Duration,
+};
+
+use anyhow::{Result, ensure};
+use clap::ValueEnum;
+use fastrand::Rng;
+
+use super::Plan;
+use crate::servers::Kind;
+
+const OPENING_TRIES: usize = 10;
+
+/// One kind of fault.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, ValueEnum)]
+pub enum Fault {
+    /// Stop two buyers of a last item, each after its read, and wake them in that order
+    PauseTwoBuyers,
+    /// Stop a holder between its read and its write, until successors have written
+    PauseAfterRead,
+    /// Stop a holder inside its open transaction, past its lease
+    PauseInTransaction,
+    /// Kill a holder, and start it again once a successor has written
+    Kill,
+    /// Discard a holder's traffic with the lock service, while it goes on to write
+    BlackHoleLocks,
+    /// Discard a holder's traffic with the store, before it commits
+    BlackHoleStore,
+    /// Deliver a holder's commit, and discard the reply
+    LoseCommitReply,
+    /// Crash or shut down all of the lock service's data nodes, and start them again
+    RestartLocks,
+    /// Crash or shut down the store, and start it again
+    RestartStore,
+    /// Kill the lock service's leader, and start it again once another leads
+    KillLeader,
+    /// Stop the lock service's leader, and wake it once another leads
+    PauseLeader,
+}
+
+impl Fault {
+    pub(super) fn applies(self, plan: &Plan) -> bool {
+        match self {
+            Self::PauseTwoBuyers | Self::PauseAfterRead | Self::PauseInTransaction => true,
+            Self::Kill => true,
+            Self::BlackHoleLocks | Self::RestartLocks => plan.locks.has_server(),
+            Self::BlackHoleStore | Self::LoseCommitReply | Self::RestartStore => {
+                plan.store.has_server()
+            }
+            Self::KillLeader | Self::PauseLeader => !Kind::SQL.contains(&plan.locks),
+        }
+    }
+}
+
+impl fmt::Display for Fault {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(self.to_possible_value().ok_or(fmt::Error)?.get_name())
+    }
+}
+
+/// Deals every kind of fault once, in shuffled order, before it deals any again.
+///
+/// A run opens with [`Fault::PauseTwoBuyers`] however short it is, because that is the fault which
+/// tells the real guard from both controls.
+pub(super) struct Schedule {
+    kinds: Vec<Fault>,
+    deck: Vec<Fault>,
+    /// The first miss of each kind gets a second chance in the same round.
+    dealt_again: BTreeSet<Fault>,
+    duration: Duration,
+    rng: Rng,
+    pub landed: BTreeMap<Fault, usize>,
+    pub missed: usize,
+}
+
+impl Schedule {
+    pub fn new(plan: &Plan, mut rng: Rng) -> Self {
+        let chosen = if plan.faults.is_empty() { Fault::value_variants() } else { &plan.faults };
+        let kinds: Vec<_> = chosen.iter().copied().filter(|fault| fault.applies(plan)).collect();
+        let mut deck = kinds.clone();
+        deck.retain(|fault| *fault != Fault::PauseTwoBuyers);
+        rng.shuffle(&mut deck);
+        let (dealt_again, landed) = Default::default();
+        Self { kinds, deck, dealt_again, duration: plan.duration, rng, landed, missed: 0 }
+    }
+
+    /// The next fault, or `None` once the time is up.
+    pub fn next(&mut self, elapsed: Duration) -> Result<Option<Fault>> {
+        if self.landed.is_empty() {
+            ensure!(self.missed < OPENING_TRIES, "the opening fault missed {OPENING_TRIES} times");
+            return Ok(Some(Fault::PauseTwoBuyers));
+        }
+        if self.deck.is_empty() {
+            self.deck.clone_from(&self.kinds);
+            self.rng.shuffle(&mut self.deck);
+        }
+        Ok(self.deck.pop().filter(|_| elapsed < self.duration))
+    }
+
+    pub fn record(&mut self, fault: Fault, landed: bool) {
+        if landed {
+            *self.landed.entry(fault).or_default() += 1;
+        } else {
+            self.missed += 1;
+            if !self.landed.is_empty() && self.dealt_again.insert(fault) {
+                self.deck.insert(0, fault);
+            }
+        }
+    }
+}

@@ -1,0 +1,95 @@
+//! Real `demo-inventory` processes under load and faults, judged by the [history](crate::history)
+//! checker.
+//!
+//! Clients send orders, restocks and transfers at a bounded rate, while one [`Fault`] after another
+//! strikes a process that has been caught in the middle of a batch. Then every process must serve
+//! every name again, and the store's tables are compared with what the clients were told.
+
+mod audit;
+mod clients;
+mod cluster;
+mod fault;
+mod nemesis;
+mod plan;
+mod report;
+mod request;
+mod sentinel;
+
+use std::{path::Path, time::Duration};
+
+use anyhow::{Context, Result};
+use fastrand::Rng;
+use tokio::time::{Instant, timeout};
+
+use self::{clients::Clients, cluster::Cluster, fault::Schedule, nemesis::Nemesis};
+pub use self::{
+    fault::Fault,
+    plan::{Guard, Plan},
+    report::{Report, Verdict},
+};
+use crate::history::History;
+
+/// How long starting, the last fault and the audit may take on top of the planned duration.
+const OVERTIME: Duration = Duration::from_secs(600);
+
+/// Carries out `plan` with `binary` as the service, and tells `progress` of each step.
+///
+/// An error means that the run failed, and says nothing of the guard. Cancelling ends every
+/// process that it started.
+pub async fn run(binary: &Path, plan: &Plan, progress: impl Fn(&str)) -> Result<Report> {
+    plan.check()?;
+    let limit = plan.duration + OVERTIME;
+    let finished = timeout(limit, Box::pin(conduct(binary, plan, &progress))).await;
+    finished.with_context(|| format!("it did not finish within {limit:?}"))?
+}
+
+async fn conduct(binary: &Path, plan: &Plan, progress: &dyn Fn(&str)) -> Result<Report> {
+    progress(&format!("Starting: {plan}"));
+    let cluster = Cluster::start(binary, plan).await?;
+    let servers = cluster.versions().await?;
+    let clients = Clients::open(cluster.clients()).await?;
+    let mut rng = Rng::with_seed(plan.seed);
+    let mut schedule = Schedule::new(plan, rng.fork());
+    let mut nemesis = Nemesis::new(plan, &cluster, &clients, rng.fork());
+
+    let started = Instant::now();
+    let faults = async {
+        while let Some(fault) = schedule.next(started.elapsed())? {
+            let landed = nemesis.strike(fault).await.with_context(|| format!("during {fault}"))?;
+            schedule.record(fault, landed);
+            let recovered = clients.recover().await;
+            cluster.ensure_running()?;
+            let (seconds, missed) =
+                (started.elapsed().as_secs(), if landed { "" } else { "missed" });
+            progress(&format!("{seconds:>4} s  {fault:<22} {missed:<6} {}", clients.tally()));
+            if !recovered {
+                // The probes decide whether that is for good.
+                break;
+            }
+        }
+        anyhow::Ok(started.elapsed())
+    };
+    let elapsed = clients.load_during(plan.rate, rng, faults).await?;
+
+    progress("The faults have stopped: checking progress, then the books");
+    clients.probe().await;
+    let counters = cluster.stop().await?;
+    let log = clients.log();
+    let books = audit::read(&cluster.store.link(), &log.openings).await?;
+    let losses = books.losses(&log.operations);
+    let history = History { operations: log.operations.clone(), ledgers: books.ledgers };
+    Ok(Report {
+        plan: plan.clone(),
+        servers,
+        elapsed,
+        operations: log.tally(),
+        faults: schedule.landed,
+        missed: schedule.missed,
+        counters,
+        violations: history.check(),
+        losses,
+        longest_stall: log.longest_stall,
+        longest_takeover: nemesis.longest_takeover,
+        errors: log.errors,
+    })
+}

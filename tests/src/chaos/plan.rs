@@ -1,0 +1,96 @@
+//! What a run is asked to do.
+
+use std::{fmt, time::Duration};
+
+use anyhow::{Result, ensure};
+use clap::{Parser, ValueEnum, value_parser};
+use humantime::{format_duration, parse_duration};
+
+use super::Fault;
+use crate::servers::Kind;
+
+const MAX_DURATION: Duration = Duration::from_secs(24 * 60 * 60);
+
+/// Runs demo-inventory under faults, on throw-away loopback servers, and checks its books
+#[derive(Clone, Debug, Parser)]
+#[command(
+    bin_name = "tests/chaos",
+    after_help = "Exits with 0 if the books are right, 1 on a violation, and 2 if the run failed \
+                  or never had a stale write rejected."
+)]
+pub struct Plan {
+    /// The lock service: any kind but memory
+    #[arg(long, value_name = "KIND", ignore_case = true, hide_possible_values = true)]
+    pub locks: Kind,
+    /// The store: sqlite, postgres or mysql
+    #[arg(long, value_name = "KIND", ignore_case = true, hide_possible_values = true)]
+    pub store: Kind,
+    /// How long to go on starting faults
+    #[arg(long, value_name = "DUR", default_value = "60s", value_parser = parse_duration)]
+    pub duration: Duration,
+    /// What checks the writes
+    #[arg(long, default_value = "fenced", ignore_case = true)]
+    pub guard: Guard,
+    /// Decides the requests and the order of faults, but not their timing [default: random]
+    #[arg(long, value_name = "N", default_value_t = fastrand::u32(..).into(), hide_default_value = true)]
+    pub seed: u64,
+    /// The most requests a second, over all processes
+    #[arg(long, value_name = "N", default_value_t = 10, value_parser = value_parser!(u32).range(1..=1000))]
+    pub rate: u32,
+    /// Cycle through these faults only, after the opening pause-two-buyers
+    #[arg(long, value_name = "FAULT,...", value_delimiter = ',', ignore_case = true)]
+    pub faults: Vec<Fault>,
+}
+
+/// The service's `--guard`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
+pub enum Guard {
+    /// The real guard
+    Fenced,
+    /// A control that checks tokens on writes alone
+    WriteOnly,
+    /// A control that trusts the lock
+    Off,
+}
+
+impl Plan {
+    pub(super) fn check(&self) -> Result<()> {
+        let Self { locks, store, .. } = self;
+        ensure!(
+            *locks != Kind::Memory,
+            "processes cannot share memory locks: choose other --locks"
+        );
+        ensure!(Kind::SQL.contains(store), "--store is sqlite, postgres or mysql, not {store}");
+        ensure!(*locks != Kind::Etcd || cfg!(feature = "etcd"), "etcd needs protoc to build");
+        for kind in [locks, store] {
+            ensure!(kind.installed(), "{kind} is not installed: run tests/install");
+        }
+        ensure!(self.duration <= MAX_DURATION, "--duration is at most a day");
+        for fault in &self.faults {
+            ensure!(fault.applies(self), "{fault} cannot happen to {locks} locks on {store}");
+        }
+        Ok(())
+    }
+
+    /// Whether a process that is frozen while it writes blocks all others, with no eviction.
+    pub(super) fn has_sqlite(&self) -> bool {
+        [self.locks, self.store].contains(&Kind::Sqlite)
+    }
+}
+
+/// The command that repeats the run.
+impl fmt::Display for Plan {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { locks, store, duration, guard, seed, rate, faults } = self;
+        let duration = format_duration(*duration).to_string().replace(' ', "");
+        write!(f, "tests/chaos --locks {locks} --store {store} --duration {duration}")?;
+        write!(f, " --guard {guard} --rate {rate} --seed {seed}")?;
+        faults.iter().try_for_each(|fault| write!(f, " --faults {fault}"))
+    }
+}
+
+impl fmt::Display for Guard {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(self.to_possible_value().ok_or(fmt::Error)?.get_name())
+    }
+}

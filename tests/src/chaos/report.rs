@@ -1,0 +1,139 @@
+//! What a run found.
+
+use std::{collections::BTreeMap, fmt, time::Duration};
+
+use super::{Fault, Guard, Plan};
+use crate::history::Violation;
+
+const VIOLATIONS_SHOWN: usize = 10;
+
+/// The figures of one run. It prints as the run's summary.
+#[derive(Debug)]
+pub struct Report {
+    pub(super) plan: Plan,
+    pub(super) servers: String,
+    pub(super) elapsed: Duration,
+    pub(super) operations: Tally,
+    pub(super) faults: BTreeMap<Fault, usize>,
+    pub(super) missed: usize,
+    pub(super) counters: Counters,
+    pub(super) violations: Vec<Violation>,
+    pub(super) losses: Losses,
+    pub(super) longest_stall: Duration,
+    pub(super) longest_takeover: Option<Duration>,
+    pub(super) errors: BTreeMap<String, usize>,
+}
+
+/// What a run shows.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Verdict {
+    /// The books are right.
+    Correct,
+    /// They are not, or the service did not recover.
+    Violated,
+    /// They are right, but the guard never had to reject a write.
+    Inconclusive,
+}
+
+/// Operations, by what their clients were told.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Tally {
+    pub acknowledged: usize,
+    pub refused: usize,
+    pub unknown: usize,
+}
+
+/// The service's own metrics, over all its processes.
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct Counters {
+    /// Stale tokens that the real guard turned away, at any step.
+    pub stale_rejections: u64,
+    /// Holders that had read, and were turned away when they came to write.
+    pub stale_writes: u64,
+    pub evictions: u64,
+}
+
+/// An update is one operation's change to one name.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Losses {
+    pub acknowledged: usize,
+    pub lost: usize,
+}
+
+impl Report {
+    /// What the run shows.
+    pub fn verdict(&self) -> Verdict {
+        if !self.violations.is_empty() || self.losses.lost > 0 {
+            Verdict::Violated
+        } else if self.plan.guard == Guard::Fenced && self.counters.stale_writes == 0 {
+            Verdict::Inconclusive
+        } else {
+            Verdict::Correct
+        }
+    }
+
+    /// What the checker found.
+    pub fn violations(&self) -> &[Violation] {
+        &self.violations
+    }
+
+    /// How many acknowledged updates a stale write wiped out, at least.
+    pub fn lost_updates(&self) -> usize {
+        self.losses.lost
+    }
+}
+
+impl fmt::Display for Report {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut row = |label: &str, value: String| writeln!(f, "{label:<18}{value}");
+        let Counters { stale_rejections, stale_writes, evictions } = self.counters;
+        let Losses { acknowledged, lost } = self.losses;
+
+        row("Command", self.plan.to_string())?;
+        row("Servers", self.servers.clone())?;
+        row("Under faults", format!("{:.0?}", self.elapsed))?;
+        row("Operations", self.operations.to_string())?;
+        for (code, count) in &self.errors {
+            row("", format!("{count} tries ended in {code}"))?;
+        }
+        let faults: usize = self.faults.values().sum();
+        row("Faults", format!("{faults}, besides {} that missed their aim", self.missed))?;
+        for (fault, count) in &self.faults {
+            row("", format!("{count} {fault}"))?;
+        }
+        // The write-only control rejects without the real guard's counter.
+        let stale = stale_rejections.max(stale_writes);
+        row(
+            "Stale rejections",
+            format!("{stale}, of which {stale_writes} between read and write"),
+        )?;
+        row("Evictions", evictions.to_string())?;
+        row("Violations", self.violations.len().to_string())?;
+        // One lost update disorders many that follow it, which would crowd out the rest.
+        let mut shown: Vec<_> = self.violations.iter().collect();
+        shown.sort_by_key(|violation| matches!(violation, Violation::OutOfOrder { .. }));
+        for violation in shown.into_iter().take(VIOLATIONS_SHOWN) {
+            row("", violation.to_string())?;
+        }
+        let share = 100.0 * lost as f64 / acknowledged.max(1) as f64;
+        row("Lost updates", format!("{lost} of {acknowledged} acknowledged ({share:.1}%)"))?;
+        row("Longest stall", format!("{:.1?} on one name", self.longest_stall))?;
+        if let Some(takeover) = self.longest_takeover {
+            row("Longest takeover", format!("{takeover:.1?} from a frozen open transaction"))?;
+        }
+        let verdict = match self.verdict() {
+            Verdict::Correct => "correct",
+            Verdict::Violated => "VIOLATED",
+            Verdict::Inconclusive => "INCONCLUSIVE: no stale write was attempted and rejected",
+        };
+        row("Verdict", verdict.into())
+    }
+}
+
+impl fmt::Display for Tally {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { acknowledged, refused, unknown } = self;
+        let all = acknowledged + refused + unknown;
+        write!(f, "{all}: {acknowledged} acknowledged, {refused} refused, {unknown} unknown")
+    }
+}
