@@ -2,6 +2,7 @@
 
 mod access;
 mod api;
+mod chaos;
 mod idempotency;
 mod input;
 mod lifecycle;
@@ -16,6 +17,7 @@ use fenced_tests::runner::Suite;
 fn main() -> std::process::ExitCode {
     let mut suite = Suite::new();
     page::register(&mut suite);
+    chaos::register(&mut suite);
     race::register(&mut suite);
     stale::register(&mut suite);
     openapi::register(&mut suite);

@@ -30,8 +30,9 @@ const ANSWER_WITHIN: Duration = Duration::from_secs(30);
 const RECOVER_WITHIN: Duration = Duration::from_secs(90);
 /// How many processes an ordinary client asks before it leaves its outcome unknown.
 const TRIES: usize = 2;
-/// The problems by which the service promises that it wrote nothing.
-const HARMLESS: [&str; 4] = ["busy", "overloaded", "tokens-regressed", "unavailable"];
+/// The failures that promise that nothing was written.
+const HARMLESS: [&str; 5] =
+    ["busy", "no-connection", "overloaded", "tokens-regressed", "unavailable"];
 
 /// Clones share one log.
 #[derive(Clone)]
@@ -202,14 +203,19 @@ impl Clients {
     ) -> bool {
         let Errand { index, request, in_doubt } = errand;
         let call = client.post(&request.path, &request.body).key(&key(*index));
-        let reply = shape(call.timeout(ANSWER_WITHIN)).send().await.ok();
+        let reply = shape(call.timeout(ANSWER_WITHIN)).send().await;
         let mut log = self.log.lock();
         let decision = match reply.as_ref().map(|reply| reply.status) {
-            Some(201) => Outcome::Acknowledged,
-            Some(409) => Outcome::Refused,
+            Ok(201) => Outcome::Acknowledged,
+            Ok(409) => Outcome::Refused,
             _ => {
-                let code = reply.as_ref().and_then(|reply| reply.json["code"].as_str());
-                let code = code.unwrap_or("no-answer");
+                let code = match &reply {
+                    Ok(reply) => reply.json["code"].as_str().unwrap_or("no-problem-code"),
+                    Err(error) if error.downcast_ref().is_some_and(reqwest::Error::is_connect) => {
+                        "no-connection"
+                    }
+                    Err(_) => "no-answer",
+                };
                 *log.errors.entry(code.into()).or_default() += 1;
                 *in_doubt |= !HARMLESS.contains(&code);
                 log.operations[*index].outcome =
