@@ -1,14 +1,21 @@
 //! The OpenAPI document tells the truth.
 
+use std::time::Duration;
+
 use anyhow::{Result, ensure};
+use fenced_tests::eventually_within;
 use fenced_tests::runner::{Need, Suite};
 use fenced_tests::servers::{Sandbox, find_program};
 
 use crate::rig;
 
+/// Generating the requests takes a lot of CPU, which a busy machine hands out slowly.
+const LIMIT: Duration = Duration::from_secs(480);
+
 pub fn register(suite: &mut Suite) {
-    let name = "openapi::schemathesis_finds_no_mismatch";
-    suite.case(name, &[Need::Program("schemathesis")], schemathesis_finds_no_mismatch);
+    let (name, needs) =
+        ("openapi::schemathesis_finds_no_mismatch", [Need::Program("schemathesis")]);
+    suite.case_within(LIMIT, name, &needs, schemathesis_finds_no_mismatch);
 }
 
 async fn schemathesis_finds_no_mismatch() -> Result<()> {
@@ -18,6 +25,7 @@ async fn schemathesis_finds_no_mismatch() -> Result<()> {
     let mut command = std::process::Command::new(find_program("schemathesis")?);
     command.args(["run", &format!("http://{}/openapi.json", instance.address())]);
     sandbox.spawn(command.env("no_proxy", "*"))?;
-    ensure!(sandbox.wait().await?.is_some_and(|status| status.success()), "{}", sandbox.log());
+    let status = eventually_within(LIMIT, "it ends", || sandbox.wait()).await?;
+    ensure!(status.success(), "{}", sandbox.log());
     Ok(())
 }

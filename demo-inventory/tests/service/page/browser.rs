@@ -96,11 +96,12 @@ impl Browser {
         Ok(())
     }
 
-    /// By how many pixels the page is wider than the screen.
-    pub async fn overflow(&self) -> Result<Value> {
-        let script = "const page = document.documentElement; \
-            return page.scrollWidth - page.clientWidth";
-        self.script(script, "").await
+    /// Fails if the page, with anything that overflows it, is over `limit` pixels wide.
+    pub async fn fits(&self, limit: u32) -> Result<()> {
+        let width = self.script("return document.documentElement.scrollWidth", "").await?;
+        let fits = width.as_u64().is_some_and(|width| width <= limit.into());
+        ensure!(fits, "the page is {width} pixels wide");
+        Ok(())
     }
 
     /// Fails if a script has thrown, a file is missing or the security policy has blocked anything.

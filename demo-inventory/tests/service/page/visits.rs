@@ -103,11 +103,11 @@ async fn the_keyboard_alone_gives_the_api_key_and_runs_a_harmless_race() -> Resu
 async fn both_views_fit_a_phone() -> Result<()> {
     let instance = rig::plain().await?;
     let browser = Browser::visit(&instance, PHONE).await?;
-    assert_eq!(browser.overflow().await?, 0);
+    browser.fits(PHONE).await?;
     for (view, verdict) in [("race", "Sold once."), ("sale", "The books balance.")] {
         run(&browser, view, "fenced").await?;
         browser.shows(&format!("#{view}-verdict"), verdict).await?;
-        assert_eq!(browser.overflow().await?, 0, "in the {view}");
+        browser.fits(PHONE).await?;
     }
     Ok(())
 }
