@@ -84,14 +84,7 @@ pub fn parse() -> Result<Command, u8> {
         return Err(0);
     }
     // clap quotes the argument that it cannot place, which may be a URL with its password.
-    let after_scheme = |argument: std::ffi::OsString| {
-        let argument = argument.to_string_lossy();
-        argument.find("://").map(|at| argument[at..].to_owned())
-    };
-    let mut secrets: Vec<_> = std::env::args_os().filter_map(after_scheme).collect();
-    // Longest first, as one may be the start of another.
-    secrets.sort_by_key(|secret| std::cmp::Reverse(secret.len()));
-    let message = secrets.iter().fold(error.to_string(), |text, url| text.replace(url, ":…"));
+    let message = lock_core::url::conceal(&error.to_string(), std::env::args_os());
     let _ = std::io::stderr().write_all(message.as_bytes());
     Err(exit::USAGE)
 }

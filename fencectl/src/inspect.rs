@@ -3,7 +3,7 @@
 use lock_core::{Holder, Name, Result, Status};
 use serde_json::{Value, json};
 
-use crate::connect::LocksArg;
+use crate::connect::{LocksArg, OptionalStoreArg};
 use crate::output;
 
 #[derive(clap::Args)]
@@ -12,6 +12,8 @@ pub struct ListArgs {
     prefix: Option<String>,
     #[command(flatten)]
     locks: LocksArg,
+    #[command(flatten)]
+    store: OptionalStoreArg,
     /// Print JSON instead of a table
     #[arg(long)]
     json: bool,
@@ -23,6 +25,8 @@ pub struct StatusArgs {
     name: String,
     #[command(flatten)]
     locks: LocksArg,
+    #[command(flatten)]
+    store: OptionalStoreArg,
     /// Print JSON instead of a table
     #[arg(long)]
     json: bool,
@@ -30,7 +34,11 @@ pub struct StatusArgs {
 
 pub async fn list(args: ListArgs) -> Result<()> {
     let prefix = args.prefix.unwrap_or_default();
-    let found = args.locks.service(&[])?.with(async |locks| locks.list(&prefix).await).await?;
+    let found = args
+        .locks
+        .service(args.store.url()?.as_slice())?
+        .with(async |locks| locks.list(&prefix).await)
+        .await?;
     if args.json {
         return output::json(&found.iter().map(to_json).collect());
     }
@@ -40,7 +48,11 @@ pub async fn list(args: ListArgs) -> Result<()> {
 
 pub async fn status(args: StatusArgs) -> Result<()> {
     let name = Name::new(&args.name)?;
-    let status = args.locks.service(&[])?.with(async |locks| locks.status(name).await).await?;
+    let status = args
+        .locks
+        .service(args.store.url()?.as_slice())?
+        .with(async |locks| locks.status(name).await)
+        .await?;
     if args.json {
         return output::json(&to_json(&status));
     }

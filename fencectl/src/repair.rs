@@ -43,7 +43,8 @@ pub async fn break_lock(args: BreakArgs) -> Result<()> {
         None => locks.break_lock(&name).await,
     };
     let Some(token) = args.locks.service(store.as_slice())?.with(break_it).await? else {
-        return output::say(format_args!("{name:?} is not held"));
+        let effect = if store.is_some() { "; no earlier holder can write" } else { "" };
+        return output::say(format_args!("{name:?} is not held{effect}"));
     };
     let effect = match store {
         Some(_) => "is revoked",

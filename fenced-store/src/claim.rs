@@ -1,5 +1,7 @@
 use std::fmt;
 use std::ops::{Deref, DerefMut};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use lock_core::{Name, Namespace};
@@ -38,6 +40,10 @@ pub struct Claim<DB: Database> {
     store: Store<DB>,
     /// Not empty, of one namespace, sorted by name.
     tokens: Vec<Token>,
+    /// Whether the latest `begin` failed, which is no fault of the work that was to follow.
+    pub(crate) shut_out: bool,
+    /// Set once a transaction has committed, or may have.
+    pub(crate) wrote: Arc<AtomicBool>,
 }
 
 impl<DB: Database> Claim<DB> {
@@ -60,7 +66,7 @@ impl<DB: Database> Claim<DB> {
                 return Err(Error::invalid(format!("two different tokens for {:?}", a.name())));
             }
         }
-        Ok(Self { store, tokens })
+        Ok(Self { store, tokens, shut_out: false, wrote: Arc::default() })
     }
 
     /// The claimed tokens, in byte order of their names.
@@ -78,12 +84,18 @@ impl<DB: Database> Claim<DB> {
     /// Fails as [`Stale`](ErrorKind::Stale) if a later holder has claimed any of the names.
     /// Cancel-safe: the connection goes back to its pool with no transaction open.
     pub async fn begin(&mut self) -> Result<Transaction<'_, DB>> {
-        Ok(Transaction { open: self.store.open(self, None).await?, claim: self })
+        self.open(None).await
     }
 
     /// Like [`begin`](Self::begin), at the given level.
     pub async fn begin_with(&mut self, isolation: Isolation) -> Result<Transaction<'_, DB>> {
-        Ok(Transaction { open: self.store.open(self, Some(isolation)).await?, claim: self })
+        self.open(Some(isolation)).await
+    }
+
+    async fn open(&mut self, isolation: Option<Isolation>) -> Result<Transaction<'_, DB>> {
+        let open = self.store.open(self, isolation).await;
+        self.shut_out = open.is_err();
+        Ok(Transaction { open: open?, claim: self })
     }
 
     pub(crate) fn namespace(&self) -> &Namespace {
@@ -137,6 +149,9 @@ impl<DB: Database> Transaction<'_, DB> {
                 runtime.timeout(DIAGNOSIS_TIMEOUT, claim.store.rejection(claim, "commit")).await
         {
             committed = Err(rejection.into());
+        }
+        if committed.as_ref().err().is_none_or(|error| error.kind() == ErrorKind::OutcomeUnknown) {
+            claim.wrote.store(true, Ordering::Release);
         }
         let outcome = committed.as_ref().map_or_else(|error| error.kind().as_str(), |()| "ok");
         metrics::counter!("fenced_commits_total", "outcome" => outcome).increment(1);

@@ -139,16 +139,22 @@ impl<DB: Database> Fenced<DB> {
         self.store.storage.prune(self.locks.namespace(), horizon).await
     }
 
-    /// Ends the current grant of `name` and revokes its token, so that its holder cannot write
-    /// once this returns. Returns the token, or `None` if the lock was free.
+    /// Ends the current grant of `name`, and makes sure that no holder so far can write once this
+    /// returns. That includes one whose lease has lapsed with no successor. Returns the current
+    /// grant's token, or `None` if the lock was free.
     ///
-    /// If it fails or is cancelled, the grant may have ended without being revoked.
+    /// If it fails or is cancelled, the grant may have ended without being revoked: call it again.
     pub async fn break_lock(&self, name: impl AsRef<str>) -> Result<Option<Token>> {
-        let Some(token) = self.locks.break_lock(name).await? else { return Ok(None) };
-        let revoked = self.store.revoke(&token).await;
-        revoked
-            .map_err(|error| error.context("the lock is broken, but its token is not revoked"))?;
-        Ok(Some(token))
+        let (namespace, name) = (self.locks.namespace(), Name::new(name.as_ref())?);
+        // Read first, so that it cannot be the claim of a later grant than the one that is ended.
+        let fence = self.store.fence(namespace, &name).await?;
+        let token = self.locks.break_lock(&name).await?;
+        let claimed = fence.grant.map(|_| fence.number);
+        if let Some(number) = claimed.max(token.as_ref().map(Token::number)) {
+            let revoked = self.store.revoke_up_to(namespace, &name, number).await;
+            revoked.map_err(|error| error.context("the grant is over, but is not revoked"))?;
+        }
+        Ok(token)
     }
 
     /// Checks that the issuer is not behind the fences. Cancel-safe.

@@ -3,6 +3,7 @@
 //! General URL parsers print passwords and take a single host, so Fenced has its own.
 
 use std::collections::BTreeMap;
+use std::ffi::OsStr;
 use std::fmt;
 use std::net::Ipv6Addr;
 use std::path::PathBuf;
@@ -318,4 +319,23 @@ impl fmt::Debug for Url {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "Url({self})")
     }
+}
+
+/// Hides every URL among `inputs` that `message` quotes. It is for the errors of code that does not
+/// know a URL from other text, such as a command-line parser.
+///
+/// ```
+/// let message = "unexpected argument 'redis://:secret@cache'";
+/// let hidden = lock_core::url::conceal(message, ["run", "redis://:secret@cache"]);
+/// assert_eq!(hidden, "unexpected argument 'redis:…'");
+/// ```
+pub fn conceal(message: &str, inputs: impl IntoIterator<Item = impl AsRef<OsStr>>) -> String {
+    let mut secrets = Vec::new();
+    for input in inputs {
+        let input = input.as_ref().to_string_lossy();
+        secrets.extend(input.find("://").map(|at| input[at..].to_owned()));
+    }
+    // Longest first, as one may be the start of another.
+    secrets.sort_by_key(|secret| std::cmp::Reverse(secret.len()));
+    secrets.iter().fold(message.to_owned(), |text, secret| text.replace(secret, ":…"))
 }

@@ -22,7 +22,7 @@ use nix::unistd::getpgrp;
 
 use self::group::Exit;
 use self::signals::Signals;
-use self::supervisor::{Loss, Supervisor};
+use self::supervisor::{Ending, Loss, Supervisor};
 use self::terminal::Terminal;
 use crate::connect::{self, Database, LocksArg, OptionalStoreArg, for_database};
 use crate::{exit, output};
@@ -135,7 +135,7 @@ async fn run_on<DB: SqlDatabase>(args: &Args, store: Option<Url>) -> Result<Exit
     };
     let outcome = match ending.loss {
         Some(loss) => Err(run.lost(loss)),
-        None => run.conclude(held, ending.exit).await,
+        None => run.conclude(held, ending).await,
     };
     run.close(outcome).await
 }
@@ -180,11 +180,23 @@ impl<DB: SqlDatabase> Run<'_, DB> {
     }
 
     /// Settles the result of a command that ended with no loss in sight.
-    async fn conclude(&self, Held { guard, claim }: Held<DB>, exit: Exit) -> Result<Exit> {
+    async fn conclude(&self, Held { guard, claim }: Held<DB>, ending: Ending) -> Result<Exit> {
+        let Ending { exit, cut_short, .. } = ending;
         if let (Exit::Code(0), Some(job), Some(claim)) = (exit, &self.job, claim) {
-            let recorded = record(job, claim).await;
-            let context = "the command succeeded, but that is not recorded and it may run again";
-            recorded.map_err(|error| error.context(context))?;
+            // Many programs shut down with 0 when asked to, whatever they have left undone.
+            if let Some(signal) = cut_short {
+                output::note(format_args!("the job is not recorded, as it was sent {signal}"));
+                return Ok(Exit::Signal(signal));
+            }
+            record(job, claim).await.map_err(|error| {
+                // The statuses of the other kinds would tell a scheduler that nothing had run.
+                let stale = error.kind() == ErrorKind::Stale;
+                let kind = if stale { ErrorKind::Stale } else { ErrorKind::Other };
+                error.recast(
+                    kind,
+                    "the command succeeded, but that is not recorded and it may run again",
+                )
+            })?;
         }
         // News of a broken lock can take a renewal period to arrive, so ask. If the server is
         // silent, the lease's own deadline decides.

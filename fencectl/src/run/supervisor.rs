@@ -26,6 +26,8 @@ const POLL: Duration = Duration::from_millis(10);
 pub struct Ending {
     pub exit: Exit,
     pub loss: Option<Loss>,
+    /// The signal, if any, with which this process asked the command to end.
+    pub cut_short: Option<Signal>,
 }
 
 /// Why the group's right to run ended before it did.
@@ -59,6 +61,7 @@ pub struct Supervisor<'a> {
     suspended: Option<Signal>,
     /// Whether an interrupt has come through this process.
     interrupted: bool,
+    cut_short: Option<Signal>,
     exit: Option<Exit>,
     loss: Option<Loss>,
 }
@@ -77,6 +80,7 @@ impl<'a> Supervisor<'a> {
             launched: false,
             suspended: None,
             interrupted: false,
+            cut_short: None,
             exit: None,
             loss: None,
         })
@@ -113,7 +117,7 @@ impl<'a> Supervisor<'a> {
                 exit = Some(Exit::CtrlC);
             }
         }
-        let ending = Ending { exit: exit?, loss: self.loss };
+        let ending = Ending { exit: exit?, loss: self.loss, cut_short: self.cut_short };
         self.group.forget();
         Some(ending)
     }
@@ -149,6 +153,9 @@ impl<'a> Supervisor<'a> {
 
     fn on_signal(&mut self, signal: Signal) {
         self.interrupted |= signal == SIGINT;
+        if matches!(signal, SIGTERM | SIGINT | SIGQUIT) && self.exit.is_none() {
+            self.cut_short = Some(signal);
+        }
         match signal {
             SIGTERM => self.terminate(),
             SIGTSTP if self.suspended.is_some() => self.suspend(),

@@ -19,7 +19,12 @@ pub fn register(suite: &mut Suite) {
         a_waiter_takes_over_after_a_failure,
         a_revoked_holder_cannot_record,
     );
-    cases!(suite, &[], a_record_from_rust_stands_or_falls_with_its_transaction);
+    cases!(
+        suite,
+        &[],
+        a_record_from_rust_stands_or_falls_with_its_transaction,
+        a_job_that_is_told_to_stop_is_not_recorded
+    );
 }
 
 async fn three_hosts_run_the_job_once_and_pruning_keeps_the_record(kind: Kind) -> Result<()> {
@@ -59,6 +64,15 @@ async fn a_waiter_takes_over_after_a_failure(kind: Kind) -> Result<()> {
 async fn a_revoked_holder_cannot_record(kind: Kind) -> Result<()> {
     let rig = Rig::on(&place(kind).await?)?;
     rig.run("--ttl 1h --once today job", "trap '' TERM; fencectl break job")?.expect(76).await?;
+    rig.run("--once today job", COUNT)?.expect(0).await?;
+    ensure!(rig.has("runs"));
+    Ok(())
+}
+
+async fn a_job_that_is_told_to_stop_is_not_recorded() -> Result<()> {
+    let rig = Rig::on(&place(Kind::Sqlite).await?)?;
+    let graceful = format!("trap 'exit 0' TERM; kill -TERM $PPID; {HOLD}");
+    rig.run("--once today job", &graceful)?.expect(143).await?;
     rig.run("--once today job", COUNT)?.expect(0).await?;
     ensure!(rig.has("runs"));
     Ok(())

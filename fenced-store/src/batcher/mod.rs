@@ -27,8 +27,8 @@ pub trait Handler<DB: Database>: Send + Sync + 'static {
     /// uncommitted with one reply per request. The batcher commits it and only then replies.
     ///
     /// Commit nothing here, because a request can be handled more than once: a batch that panics,
-    /// or fails as [`Invalid`](ErrorKind::Invalid) or [`Other`](ErrorKind::Other), is split and
-    /// run again until the request at fault fails alone.
+    /// or fails as [`Invalid`](ErrorKind::Invalid), [`Other`](ErrorKind::Other) or
+    /// [`Busy`](ErrorKind::Busy), is split and run again until the request at fault fails alone.
     fn handle<'c>(
         &self,
         claim: &'c mut Claim<DB>,

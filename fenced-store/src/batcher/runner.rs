@@ -80,6 +80,8 @@ async fn batch<DB: Database, H: Handler<DB>>(
     jobs: Jobs<DB, H>,
 ) -> bool {
     metrics::histogram!("fenced_batch_size").record(jobs.len() as f64);
+    let runtime = &shared.fenced.store().runtime;
+    let deadline = runtime.now().saturating_add(shared.settings.timeout);
     let mut parts = vec![jobs];
     while let Some(jobs) = parts.pop() {
         let (requests, callers): (Vec<_>, Vec<_>) =
@@ -95,7 +97,9 @@ async fn batch<DB: Database, H: Handler<DB>>(
         };
         let rejoin = |(request, (reply, _room))| Job { request, reply, _room };
         let mut jobs: Vec<_> = requests.into_iter().zip(callers).map(rejoin).collect();
-        if error.kind().is_transient() {
+        // A lock timeout in the handler may be one request's too, but each try is slow.
+        let timed_out = error.kind() == ErrorKind::Busy && !claim.shut_out;
+        if error.kind().is_transient() && !(timed_out && runtime.now() < deadline) {
             // The parts that have not run are in no doubt, whatever became of this one.
             let skipped =
                 error.recast(ErrorKind::Unavailable, "an earlier part of the batch failed");

@@ -1,4 +1,5 @@
 use std::fmt;
+use std::sync::atomic::Ordering;
 use std::task::{Context, Poll};
 use std::time::Duration;
 
@@ -10,19 +11,21 @@ use tower::{Layer, Service};
 use tracing::Instrument;
 
 use super::{Namer, Problem, give_claim, namer, take_ready};
-use crate::{Database, Fenced};
+use crate::{Database, ErrorKind, Fenced};
 
 const DEFAULT_WAIT: Duration = Duration::from_secs(10);
+const DEFAULT_TIMEOUT: Duration = Duration::from_secs(60);
 
 /// Runs each request under its locks, and hands the handler the claim.
 ///
 /// A request waits for at most 10 s, or as [`Fenced::wait_at_most`] says, and then gets 503. A bad
-/// lock name gets 400. Once the handler has begun it runs to its end even if the client leaves, so
-/// put any timeout *inside* this layer, where it also covers a slow request body. The locks are
-/// released when the handler returns, before a streaming body is sent.
+/// lock name gets 400. Once the handler has begun, it runs to its end or its
+/// [`timeout`](Self::timeout) even if the client leaves. The locks are released when the handler
+/// returns, before a streaming body is sent.
 pub struct LockLayer<DB: Database> {
     fenced: Fenced<DB>,
     names: Namer,
+    timeout: Duration,
 }
 
 impl<DB: Database> LockLayer<DB> {
@@ -32,7 +35,15 @@ impl<DB: Database> LockLayer<DB> {
         names: impl Fn(&Parts) -> Names + Send + Sync + 'static,
     ) -> Self {
         fenced.wait.get_or_insert(DEFAULT_WAIT);
-        Self { fenced, names: namer(names) }
+        Self { fenced, names: namer(names), timeout: DEFAULT_TIMEOUT }
+    }
+
+    /// How long a handler may keep its locks, reading the request's body included: 60 s by default.
+    /// It is then dropped, and the answer is 500.
+    #[must_use]
+    pub fn timeout(mut self, timeout: Duration) -> Self {
+        self.timeout = timeout;
+        self
     }
 }
 
@@ -69,7 +80,8 @@ where
     fn call(&mut self, request: Request<In>) -> Self::Future {
         let (mut head, body) = request.into_parts();
         let names = (self.layer.names)(&head);
-        let (fenced, mut inner) = (self.layer.fenced.clone(), take_ready(&mut self.inner));
+        let LockLayer { fenced, timeout, .. } = self.layer.clone();
+        let mut inner = take_ready(&mut self.inner);
         Box::pin(async move {
             let names = match names {
                 Ok(names) if names.is_empty() => {
@@ -80,38 +92,48 @@ where
             };
             let (guards, claim) = match fenced.hold(&names).await {
                 Ok(held) => held,
-                Err(error) => return Ok(retry_if_stale(Problem::from(error).to_response())),
+                Err(error) => return Ok(advise(Problem::from(error).to_response(), false)),
             };
+            let wrote = claim.wrote.clone();
             give_claim(&mut head.extensions, claim);
 
             let (reply, response) = oneshot::channel();
+            let runtime = fenced.store().runtime.clone();
             let handler = async move {
-                let response = inner.call(Request::from_parts(head, body)).await;
+                let response =
+                    runtime.timeout(timeout, inner.call(Request::from_parts(head, body))).await;
                 drop(guards);
                 drop(reply.send(response));
             };
             fenced.store().runtime.spawn(Box::pin(handler.in_current_span()));
-            let panicked =
-                Problem::new(StatusCode::INTERNAL_SERVER_ERROR, "the handler did not finish");
-            response.await.unwrap_or_else(|_| Ok(panicked.to_response())).map(retry_if_stale)
+            match response.await {
+                Ok(Some(response)) => Ok(advise(response?, wrote.load(Ordering::Acquire))),
+                _ => Ok(failed("the handler did not finish")),
+            }
         })
     }
 }
 
-/// The client sent no token, so a stale one is the server's trouble and worth another try.
-fn retry_if_stale<Out: From<String>>(response: Response<Out>) -> Response<Out> {
-    match response.extensions().get::<Problem>() {
-        Some(problem) if problem.stale => {
-            Problem::new(StatusCode::SERVICE_UNAVAILABLE, "the lock was lost before the write")
-                .to_response()
+/// The client sent no token, so a stale one is the server's trouble. Such a request is worth another
+/// try, unless part of it has been committed.
+fn advise<Out: From<String>>(response: Response<Out>, wrote: bool) -> Response<Out> {
+    match response.extensions().get::<Problem>().and_then(|problem| problem.kind) {
+        Some(kind) if wrote && kind.is_transient() => failed("the request may be done in part"),
+        Some(ErrorKind::Stale) => {
+            let detail = "the lock was lost before the write";
+            Problem::new(StatusCode::SERVICE_UNAVAILABLE, detail).to_response()
         }
         _ => response,
     }
 }
 
+fn failed<Out: From<String>>(detail: &str) -> Response<Out> {
+    Problem::new(StatusCode::INTERNAL_SERVER_ERROR, detail).to_response()
+}
+
 impl<DB: Database> Clone for LockLayer<DB> {
     fn clone(&self) -> Self {
-        Self { fenced: self.fenced.clone(), names: self.names.clone() }
+        Self { fenced: self.fenced.clone(), names: self.names.clone(), timeout: self.timeout }
     }
 }
 

@@ -17,13 +17,14 @@ use crate::{Error, ErrorKind};
 pub struct Problem {
     status: StatusCode,
     detail: String,
-    pub(super) stale: bool,
+    /// The kind of the error that it was made from.
+    pub(super) kind: Option<ErrorKind>,
 }
 
 impl Problem {
     /// A problem of the handler's own.
     pub fn new(status: StatusCode, detail: impl Into<String>) -> Self {
-        Self { status, detail: detail.into(), stale: false }
+        Self { status, detail: detail.into(), kind: None }
     }
 
     /// The response that states the problem.
@@ -55,7 +56,7 @@ impl From<Error> for Problem {
         let (status, detail) = match error.kind() {
             ErrorKind::Stale => {
                 return Self {
-                    stale: true,
+                    kind: Some(ErrorKind::Stale),
                     ..Self::new(StatusCode::PRECONDITION_FAILED, error.to_string())
                 };
             }
@@ -74,7 +75,7 @@ impl From<Error> for Problem {
             _ => (StatusCode::INTERNAL_SERVER_ERROR, "the request failed"),
         };
         tracing::warn!(error = ?error.to_string(), kind = error.kind().as_str(), "request failed");
-        Self::new(status, detail)
+        Self { kind: Some(error.kind()), ..Self::new(status, detail) }
     }
 }
 

@@ -60,7 +60,7 @@ pub trait Dialect: sqlx::Database + Database<Connection = Conn<Self>> {
 
     /// Ends the transactions that block a move, if any.
     fn evict(
-        pool: &sqlx::Pool<Self>,
+        connection: &mut Conn<Self>,
         namespace: &Namespace,
         blocked: &Move,
     ) -> impl Future<Output = Result<bool>> + Send;
@@ -89,6 +89,9 @@ pub trait Dialect: sqlx::Database + Database<Connection = Conn<Self>> {
         tokens: &[Token],
         isolation: Option<Isolation>,
     ) -> impl Future<Output = Result<bool>> + Send;
+
+    /// Keeps further writes from landing, now that sqlx has rolled the whole transaction back.
+    fn seal(_: &mut Conn<Self>) {}
 
     /// Commits, provided that the transaction is still the one that entered.
     fn commit(
@@ -132,10 +135,17 @@ macro_rules! run_text {
 pub(super) use run_text;
 
 /// Reads one number, or 0 for `NULL`.
+#[cfg(any(feature = "mysql", feature = "postgres"))]
 pub async fn number<DB: Dialect>(connection: &mut Conn<DB>, expression: &str) -> Result<i64> {
-    let (rows, _) =
-        DB::run(connection, format!("SELECT NULL, COALESCE(({expression}), 0), NULL")).await?;
-    Ok(rows.first().map_or(0, |row| row.1))
+    Ok(number_in(DB::run(connection, select_number(expression)).await?.0))
+}
+
+pub fn select_number(expression: &str) -> String {
+    format!("SELECT NULL, COALESCE(({expression}), 0), NULL")
+}
+
+pub fn number_in(rows: Vec<Row>) -> i64 {
+    rows.first().map_or(0, |row| row.1)
 }
 
 /// The rows of `names`, and the floor as a row with no name. One statement, so one snapshot.

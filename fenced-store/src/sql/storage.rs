@@ -11,10 +11,10 @@ use tokio::sync::{Mutex, OwnedMutexGuard};
 
 use super::TABLES;
 use super::borrowed::Borrowed;
-use super::dialect::{Dialect, Row, list, number, read_fences};
+use super::dialect::{Dialect, Row, list, number_in, read_fences, select_number};
 use super::transaction::SqlTransaction;
 use crate::storage::{Move, Open, Storage};
-use crate::store::STEP_TIMEOUT;
+use crate::store::{STEP_TIMEOUT, silent};
 use crate::{Error, ErrorKind, Fence, Isolation, Result, Source, Token};
 
 /// The version of the schema that this code reads and writes.
@@ -87,15 +87,13 @@ impl<DB: Dialect> SqlStorage<DB> {
     }
 
     async fn number(&self, expression: &str) -> Result<i64> {
-        let mut connection = self.borrow().await?;
-        let number = number::<DB>(connection.get_mut(), expression).await?;
-        connection.give_back();
-        Ok(number)
+        Ok(number_in(self.run(select_number(expression)).await?.0))
     }
 
     async fn run(&self, sql: String) -> Result<(Vec<Row>, u64)> {
         let mut connection = self.borrow().await?;
-        let result = DB::run(connection.get_mut(), sql).await?;
+        let result = tokio::time::timeout(STEP_TIMEOUT, DB::run(connection.get_mut(), sql));
+        let result = result.await.map_err(|_| silent())??;
         connection.give_back();
         Ok(result)
     }
@@ -158,16 +156,23 @@ impl<DB: Dialect> Storage<DB> for SqlStorage<DB> {
     }
 
     async fn evict(&self, namespace: &Namespace, blocked: &Move) -> Result<bool> {
-        let evicted = DB::evict(&self.own_pool, namespace, blocked).await?;
+        if DB::SINGLE_WRITER {
+            return Ok(false);
+        }
+        // The caller may have rotated its password since the last time.
+        self.own_pool.set_connect_options((*self.pool.connect_options()).clone());
+        let unreachable = |error: Error| error.recast(ErrorKind::Unavailable, "cannot connect");
+        let mut connection = Borrowed::from(&self.own_pool).await.map_err(unreachable)?;
+        let evicted = DB::evict(connection.get_mut(), namespace, blocked).await?;
         if evicted {
             // The claim may still be waiting for the caller's pool, and until the fence moves the
             // victim can begin again. If this fails, the claim makes the move itself.
             let sql = DB::advance(namespace, std::slice::from_ref(blocked), true);
-            let pool = self.own_pool.clone();
             tokio::spawn(tokio::time::timeout(STEP_TIMEOUT, async move {
-                let mut connection = Borrowed::from(&pool).await?;
                 DB::run(connection.get_mut(), sql).await.map(|_| connection.give_back())
             }));
+        } else {
+            connection.give_back();
         }
         Ok(evicted)
     }

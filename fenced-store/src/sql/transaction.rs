@@ -80,7 +80,12 @@ impl<DB: Dialect> Open<DB> for SqlTransaction<DB> {
     }
 
     fn connection_mut(&mut self) -> &mut Conn<DB> {
-        self.active().connection.get_mut()
+        let connection = self.active().connection.get_mut();
+        // When a savepoint fails to begin or is cancelled, sqlx rolls back one level too many.
+        if DB::TransactionManager::get_transaction_depth(connection) == 0 {
+            DB::seal(connection);
+        }
+        connection
     }
 
     async fn commit(mut self: Box<Self>) -> Result<()> {

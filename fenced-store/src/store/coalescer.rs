@@ -3,6 +3,7 @@
 
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
+use std::time::Duration;
 
 use lock_core::runtime::Runtime;
 use lock_core::{Name, Namespace};
@@ -16,6 +17,9 @@ use crate::{Database, Fence, Result};
 /// Small enough for a reply to fit in a socket's buffers, so that a client that stops reading
 /// cannot keep the statement from committing.
 const MAX_BATCH: usize = 128;
+
+/// A request that takes longer may be on a dead connection, and later claims stop waiting for it.
+const OVERTAKE_AFTER: Duration = Duration::from_millis(500);
 
 pub(super) struct Coalescer<DB: Database> {
     storage: Arc<dyn Storage<DB>>,
@@ -70,10 +74,10 @@ impl<DB: Database> Coalescer<DB> {
         Some((namespace, batch))
     }
 
-    async fn send(&self, namespace: &Namespace, batch: BTreeMap<Name, Request>) {
+    async fn send(self: Arc<Self>, namespace: Namespace, batch: BTreeMap<Name, Request>) {
         let (moves, replies): (Vec<_>, Vec<_>) =
             batch.into_values().map(|r| (r.step, r.reply)).unzip();
-        match within(&*self.runtime, self.storage.advance(namespace, &moves, false)).await {
+        match within(&*self.runtime, self.storage.advance(&namespace, &moves, false)).await {
             Ok(fences) => {
                 replies.into_iter().zip(fences).for_each(|(to, fence)| drop(to.send(Ok(fence))))
             }
@@ -89,7 +93,12 @@ impl<DB: Database> Sender<DB> {
     async fn run(mut self) {
         while let Some(coalescer) = &self.0 {
             match coalescer.take() {
-                Some((namespace, batch)) => coalescer.send(&namespace, batch).await,
+                Some((namespace, batch)) => {
+                    let mut send = Box::pin(coalescer.clone().send(namespace, batch));
+                    if coalescer.runtime.timeout(OVERTAKE_AFTER, &mut send).await.is_none() {
+                        coalescer.runtime.spawn(send);
+                    }
+                }
                 None => self.0 = None,
             }
         }

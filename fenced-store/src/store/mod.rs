@@ -87,8 +87,17 @@ impl<DB: Database> Store<DB> {
     /// Shuts out `token` and all before it, with no successor needed. An open transaction of
     /// theirs is evicted. A later holder is untouched. If cancelled, it may still take effect.
     pub async fn revoke(&self, token: &Token) -> Result<()> {
-        let to = Fence { number: token.number(), grant: None };
-        self.settle(token.namespace(), &Move { name: token.name().clone(), to }).await.map(drop)
+        self.revoke_up_to(token.namespace(), token.name(), token.number()).await
+    }
+
+    pub(crate) async fn revoke_up_to(
+        &self,
+        namespace: &Namespace,
+        name: &Name,
+        number: i64,
+    ) -> Result<()> {
+        let step = Move { name: name.clone(), to: Fence { number, grant: None } };
+        self.settle(namespace, &step).await.map(drop)
     }
 
     /// The fence of one name, as last committed. Cancel-safe.
@@ -131,9 +140,11 @@ pub(crate) async fn within<T>(
     runtime: &dyn Runtime,
     step: impl Future<Output = Result<T>>,
 ) -> Result<T> {
-    runtime.timeout(STEP_TIMEOUT, step).await.unwrap_or_else(|| {
-        Err(Error::unavailable(format!("the store did not answer within {STEP_TIMEOUT:?}")))
-    })
+    runtime.timeout(STEP_TIMEOUT, step).await.unwrap_or_else(|| Err(silent()))
+}
+
+pub(crate) fn silent() -> Error {
+    Error::unavailable(format!("the store did not answer within {STEP_TIMEOUT:?}"))
 }
 
 fn only(fences: Vec<Fence>) -> Result<Fence> {

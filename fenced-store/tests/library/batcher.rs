@@ -25,7 +25,7 @@ enum Request {
     AddOnce(&'static str),
     /// Stalls for a minute between read and write, on its first attempt.
     Stall(AtomicU32),
-    Fail,
+    Fail(ErrorKind),
     Panic,
 }
 
@@ -53,7 +53,7 @@ impl Handler<MemoryDb> for Counter {
                 Request::Stall(seen) if seen.fetch_add(1, Ordering::Relaxed) == 0 => {
                     sleep(Duration::from_secs(50)).await;
                 }
-                Request::Fail => return Err(Error::invalid("a bad request")),
+                Request::Fail(kind) => return Err(Error::new(*kind, "a bad request")),
                 Request::Panic => panic!("a very bad request"),
                 _ => {}
             }
@@ -112,7 +112,8 @@ async fn a_bad_request_fails_alone() {
     let world = World::default();
     let batcher = counting(&world, BatcherBuilder::new()).await;
     let request = |index| match index {
-        3 => Request::Fail,
+        3 => Request::Fail(ErrorKind::Invalid),
+        7 => Request::Fail(ErrorKind::Busy),
         11 => Request::Panic,
         _ => Request::Add,
     };
@@ -120,8 +121,11 @@ async fn a_bad_request_fails_alone() {
 
     let failed: Vec<_> =
         results.into_iter().map(kind).enumerate().filter(|(_, kind)| kind.is_some()).collect();
-    assert_eq!(failed, [(3, Some(ErrorKind::Invalid)), (11, Some(ErrorKind::Other))]);
-    assert_eq!(world.db.get("total"), Some(14));
+    assert_eq!(
+        failed,
+        [(3, Some(ErrorKind::Invalid)), (7, Some(ErrorKind::Busy)), (11, Some(ErrorKind::Other))]
+    );
+    assert_eq!(world.db.get("total"), Some(13));
 }
 
 #[tokio::test(start_paused = true)]
@@ -214,19 +218,32 @@ async fn an_unknown_commit_is_settled_only_for_an_idempotent_handler() {
         (true, 3, Err(ErrorKind::OutcomeUnknown)),
     ] {
         let world = World::default();
-        let lossy: Arc<dyn Storage<MemoryDb>> =
-            Arc::new(Lossy(world.db.clone(), Arc::new(lost.into())));
-        let fenced =
-            Fenced::new(world.process().await.locks().clone(), Store::new(lossy).await.unwrap());
-        let batcher = BatcherBuilder::new()
-            .attempts(3)
-            .idempotent(idempotent)
-            .build(fenced, Counter::default());
+        let batcher =
+            lossy(&world, lost, BatcherBuilder::new().attempts(3).idempotent(idempotent)).await;
 
         let reply = batcher.submit(["hot"], Request::AddOnce("order 1")).await;
         assert_eq!(reply.map_err(|error| error.kind()), expected);
         assert_eq!(world.db.get("total"), Some(1));
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_later_refusal_does_not_hide_an_unknown_commit() {
+    let world = World::default();
+    let batcher = lossy(&world, 1, BatcherBuilder::new().attempts(3).idempotent(true)).await;
+    let request = start(&batcher, Request::AddOnce("order 1"));
+    sleep(WORK / 2).await;
+    let _held_from_then_on = world.process().await.locks().lock("hot").await.unwrap();
+
+    assert_eq!(kind(request.await.unwrap()), Some(ErrorKind::OutcomeUnknown));
+    assert_eq!(world.db.get("total"), Some(1));
+}
+
+async fn lossy(world: &World, lost: u32, builder: BatcherBuilder) -> Counting {
+    let storage: Arc<dyn Storage<MemoryDb>> =
+        Arc::new(Lossy(world.db.clone(), Arc::new(lost.into())));
+    let locks = world.process().await.locks().clone();
+    builder.build(Fenced::new(locks, Store::new(storage).await.unwrap()), Counter::default())
 }
 
 /// A store, or one of its transactions, that loses the replies to this many commits.

@@ -106,6 +106,30 @@ async fn a_busy_lock_a_bad_name_and_a_missing_claim_never_reach_the_handler() {
 }
 
 #[tokio::test]
+async fn a_handler_that_is_stale_after_a_commit_invites_no_retry() {
+    let fenced = World::default().process().await;
+    let rival = fenced.clone();
+    let twice = async move |mut claim: Claim<MemoryDb>| {
+        claim.begin().await?.commit().await?;
+        rival.break_lock("a").await?;
+        Ok::<_, Problem>(claim.begin().await?.commit().await?)
+    };
+    let app = Router::new().route("/add/{name}", post(twice)).layer(layer(fenced));
+
+    assert_eq!(call(app, "/add/a").await.status(), StatusCode::INTERNAL_SERVER_ERROR);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_handler_that_hangs_gives_the_lock_up() {
+    let fenced = World::default().process().await;
+    let hanging = app(fenced.clone()).layer(Extension(Arc::new(Barrier::new(2))));
+    let answer = tokio::time::timeout(Duration::from_secs(61), call(hanging, "/add/a")).await;
+
+    assert_eq!(answer.unwrap().status(), StatusCode::INTERNAL_SERVER_ERROR);
+    assert!(fenced.locks().try_lock("a").await.is_ok());
+}
+
+#[tokio::test]
 async fn a_plain_tower_service_gets_the_claim_and_a_panic_frees_the_lock() {
     let service = layer(World::default().process().await).layer(service_fn(
         async |request: Request<bool>| {

@@ -22,6 +22,7 @@ pub fn register<DB: Sql>(suite: &mut Suite) {
             ddl_commits_nothing,
             a_manual_commit_or_rollback_is_not_misreported,
             savepoints_nest_and_keep_the_guard,
+            a_savepoint_that_never_began_lets_no_write_out,
         ]
     );
     if DB::KIND == Kind::Sqlite {
@@ -120,6 +121,23 @@ async fn savepoints_nest_and_keep_the_guard<DB: Sql>(place: Place<DB>) -> Result
     ensure!(early.is_err(), "the fence was let go: {early:?}");
     tx.commit().await?;
     place.expect(&[("kept", 1), ("dropped", 0)]).await
+}
+
+async fn a_savepoint_that_never_began_lets_no_write_out<DB: Sql>(place: Place<DB>) -> Result<()> {
+    let mut claim = place.store().await?.claim(token("a", 1)?).await?;
+    for cancelled in [true, false] {
+        let mut tx = claim.begin().await?;
+        match cancelled {
+            true => drop(futures_util::FutureExt::now_or_never(tx.begin())),
+            false => ensure!(tx.begin_with("BEGIN").await.is_err()),
+        }
+        for _ in 0..3 {
+            let _ = set::<DB>(&mut tx, "after", 1).await;
+        }
+        tx.rollback().await?;
+        place.expect(&[("after", 0)]).await?;
+    }
+    Ok(())
 }
 
 async fn nothing_of_a_deadlock_victim_lands<DB: Sql>(place: Place<DB>) -> Result<()> {

@@ -10,10 +10,9 @@
 
 use lock_core::{Finding, Name, Namespace, Url};
 use sqlx::mysql::{MySqlConnectOptions, MySqlDatabaseError, MySqlTransactionManager};
-use sqlx::{AssertSqlSafe, MySql, MySqlConnection, MySqlPool, SqlSafeStr};
+use sqlx::{AssertSqlSafe, MySql, MySqlConnection, SqlSafeStr};
 use sqlx_core::transaction::TransactionManager;
 
-use super::borrowed::Borrowed;
 use super::dialect::{
     Check, Dialect, ENDED_EARLY, grant_of, level, list, number, read_fences, row_of, run_text,
     unknown_outcome,
@@ -113,7 +112,11 @@ impl Dialect for MySql {
         impatiently(&statements.join(";\n"))
     }
 
-    async fn evict(pool: &MySqlPool, namespace: &Namespace, blocked: &Move) -> Result<bool> {
+    async fn evict(
+        connection: &mut MySqlConnection,
+        namespace: &Namespace,
+        blocked: &Move,
+    ) -> Result<bool> {
         let sql = format!(
             include_str!("evict.sql"),
             row = row_of::<Self>(namespace, &blocked.name),
@@ -122,8 +125,7 @@ impl Dialect for MySql {
             name_mark = name_mark(namespace, &blocked.name),
             grant_mark = grant_mark(namespace, &blocked.name, blocked.to),
         );
-        let mut connection = Borrowed::from(pool).await?;
-        let ended = match Self::run(connection.get_mut(), sql).await {
+        let ended = match Self::run(connection, sql).await {
             Ok(_) => true,
             Err(error) if reported(&error) == Some(NO_SUCH_THREAD) => false,
             Err(error) if error.kind() == ErrorKind::Invalid => {
@@ -132,7 +134,6 @@ impl Dialect for MySql {
             }
             Err(error) => return Err(error),
         };
-        connection.give_back();
         Ok(ended)
     }
 
@@ -163,8 +164,8 @@ impl Dialect for MySql {
                 ),
             },
             Check {
-                condition: "@@autocommit AND NOT @@read_only AND (SELECT COUNT(*) = 2 FROM information_schema.columns \
-                    WHERE table_schema = DATABASE() AND table_name IN ('fenced_fences', 'fenced_floors') \
+                condition: "@@autocommit AND NOT @@read_only AND (SELECT COUNT(*) = 3 FROM information_schema.columns \
+                    WHERE table_schema = DATABASE() AND table_name IN ('fenced_fences', 'fenced_floors', 'fenced_jobs') \
                     AND column_name = 'number' AND privileges LIKE '%select,insert,update%')",
                 holds: "this user can claim",
                 fails: Finding::problem(

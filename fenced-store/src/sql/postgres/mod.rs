@@ -1,13 +1,12 @@
 //! Postgres. A guarded transaction holds its fences' row locks, and an advisory lock by which a
 //! successor can find and end it. The rules themselves are in `schema.sql`.
 
-use futures_util::StreamExt;
+use futures_util::{FutureExt, StreamExt};
 use lock_core::{Finding, Namespace, Url};
 use sqlx::postgres::{PgConnectOptions, PgDatabaseError, PgSeverity, PgTransactionManager};
-use sqlx::{AssertSqlSafe, Connection, Executor, PgConnection, PgPool, Postgres, SqlSafeStr};
+use sqlx::{AssertSqlSafe, Connection, Executor, PgConnection, Postgres, SqlSafeStr};
 use sqlx_core::transaction::TransactionManager;
 
-use super::borrowed::Borrowed;
 use super::dialect::{
     Check, Dialect, ENDED_EARLY, grant_of, level, list, number, row_of, run_text, unknown_outcome,
 };
@@ -19,6 +18,9 @@ use crate::{Database, Error, ErrorKind, Isolation, Result, Token};
 /// transaction for the `ROLLBACK` that sqlx is owed, which would otherwise draw a warning.
 const COMMIT: &str =
     "SELECT 1 / length(concat(current_setting('fenced.entered', true))); COMMIT AND CHAIN";
+
+/// Only a dead connection fails this often, and nothing lands through that.
+const SEAL_ATTEMPTS: usize = 8;
 
 impl Database for Postgres {
     type Connection = PgConnection;
@@ -51,24 +53,23 @@ impl Dialect for Postgres {
         )
     }
 
-    async fn evict(pool: &PgPool, namespace: &Namespace, blocked: &Move) -> Result<bool> {
+    async fn evict(
+        connection: &mut PgConnection,
+        namespace: &Namespace,
+        blocked: &Move,
+    ) -> Result<bool> {
         let sql = format!(
             include_str!("evict.sql"),
             row = row_of::<Self>(namespace, &blocked.name),
             number = blocked.to.number,
             revoking = blocked.to.grant.is_none(),
         );
-        let mut connection = Borrowed::from(pool).await?;
-        let ended =
-            number::<Self>(connection.get_mut(), &sql).await.map_err(|error| {
-                match error.kind() {
-                    ErrorKind::Invalid => {
-                        error.context("run holders as one role, or grant pg_signal_backend")
-                    }
-                    _ => error,
-                }
-            })?;
-        connection.give_back();
+        let ended = number::<Self>(connection, &sql).await.map_err(|error| match error.kind() {
+            ErrorKind::Invalid => {
+                error.context("run holders as one role, or grant pg_signal_backend")
+            }
+            _ => error,
+        })?;
         Ok(ended > 0)
     }
 
@@ -92,7 +93,7 @@ impl Dialect for Postgres {
             },
             Check {
                 condition: "NOT pg_is_in_recovery() AND (SELECT bool_and(has_table_privilege(t, p)) \
-                    FROM unnest(ARRAY['fenced_fences', 'fenced_floors']) t, \
+                    FROM unnest(ARRAY['fenced_fences', 'fenced_floors', 'fenced_jobs']) t, \
                     unnest(ARRAY['SELECT', 'INSERT', 'UPDATE']) p)",
                 holds: "this role can claim",
                 fails: Finding::problem(
@@ -133,6 +134,22 @@ impl Dialect for Postgres {
         }
     }
 
+    /// The other dialects refuse such writes by themselves. Here they would each commit, so a
+    /// read-only transaction is queued ahead of them.
+    fn seal(connection: &mut PgConnection) {
+        // The first poll queues it, and may instead meet the error of an abandoned statement.
+        for _ in 0..SEAL_ATTEMPTS {
+            let read_only = Some("BEGIN READ ONLY".into_sql_str());
+            let mut begin = Box::pin(PgTransactionManager::begin(connection, read_only));
+            match (&mut begin).now_or_never() {
+                Some(Ok(())) => return,
+                Some(Err(_)) => {}
+                // Dropping it would queue a ROLLBACK.
+                None => return std::mem::forget(begin),
+            }
+        }
+    }
+
     async fn commit(connection: &mut PgConnection, (): &()) -> Result<()> {
         // This finishes any statement that the caller abandoned. It costs no round trip, and if it
         // fails, the COMMIT is certain not to have been sent.
@@ -155,8 +172,8 @@ fn commit_error(error: sqlx::Error, probed: bool) -> Error {
         ("25P02", _) if !probed => Error::from(error).context(ENDED_EARLY),
         ("22012", _) if !probed => Error::new(
             ErrorKind::OutcomeUnknown,
-            "the transaction was ended by a COMMIT or ROLLBACK statement, and whatever ran after \
-             that was not guarded",
+            "the transaction was ended early, by a COMMIT or ROLLBACK statement or by a savepoint \
+             that failed to begin, and whatever ran after that was not guarded",
         ),
         // The server answers in order, so it had ended the session before it reached the COMMIT.
         ("57P01" | "25P03", _) if !probed => error.into(),

@@ -9,7 +9,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use lock_core::{Finding, Namespace, Url};
 use sqlx::sqlite::{SqliteConnectOptions, SqliteTransactionManager};
-use sqlx::{SqlSafeStr, Sqlite, SqliteConnection, SqlitePool};
+use sqlx::{SqlSafeStr, Sqlite, SqliteConnection};
 use sqlx_core::transaction::TransactionManager;
 
 use super::dialect::{
@@ -62,7 +62,7 @@ impl Dialect for Sqlite {
         )
     }
 
-    async fn evict(_: &SqlitePool, _: &Namespace, _: &Move) -> Result<bool> {
+    async fn evict(_: &mut SqliteConnection, _: &Namespace, _: &Move) -> Result<bool> {
         Ok(false)
     }
 

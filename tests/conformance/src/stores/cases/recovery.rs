@@ -79,5 +79,13 @@ async fn breaking_a_lock_shuts_its_holder_out<F: Fixture>(rig: Rig<F>) -> Result
     fails(Stale, claim.begin().await)?;
     fails(Stale, fenced.claim(guard.token()).await)?;
     ensure!(fenced.break_lock("a").await?.is_none());
+
+    // A holder whose grant has lapsed with no successor can still write, until it is broken.
+    let lapsed = fenced.locks().lock("b").await?;
+    let mut claim = fenced.claim(lapsed.token()).await?;
+    fenced.locks().break_lock("b").await?;
+    claim.begin().await?.rollback().await?;
+    ensure!(fenced.break_lock("b").await?.is_none());
+    fails(Stale, claim.begin().await)?;
     Ok(())
 }
