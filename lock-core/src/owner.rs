@@ -17,6 +17,10 @@ use crate::{Error, ErrorKind, Guard, GuardSet, Name, Result};
 /// the outer code still believes in the old token. In all else, cancel safety included, the
 /// methods are those of [`Locks`](crate::Locks).
 ///
+/// Concurrent calls of one owner that want the same new name take turns, so a call that is waiting
+/// for several names holds up the owner's other calls for any of them. Independent tasks should
+/// each have an owner of their own.
+///
 /// ```
 /// # #[tokio::main(flavor = "current_thread")]
 /// # async fn main() -> lock_core::Result<()> {

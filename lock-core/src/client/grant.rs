@@ -100,12 +100,20 @@ impl Grant {
     }
 
     pub async fn release(self) -> Result<()> {
+        let Ticket { session, cell } = &self.ticket;
         self.ticket.abandon();
-        let gone = self.ticket.cell.until(|state| matches!(state, State::Gone | State::Failed(_)));
-        self.ticket.session.runtime.timeout(REQUEST_TIMEOUT, gone).await.ok_or_else(|| {
-            let name = self.token.name();
-            silent(REQUEST_TIMEOUT).context(format_args!("the release of {name:?} is unconfirmed"))
-        })
+        loop {
+            let before = session.table.lock().answers_before_release(cell.grant);
+            let gone = cell.until(|state| matches!(state, State::Gone | State::Failed(_)));
+            if session.runtime.timeout(REQUEST_TIMEOUT, gone).await.is_some() {
+                return Ok(());
+            }
+            // Time spent behind other requests that are being answered is not silence.
+            if before.is_none_or(|before| before == session.table.lock().answers()) {
+                let what = format!("the release of {:?} is unconfirmed", cell.name);
+                return Err(silent(REQUEST_TIMEOUT).context(what));
+            }
+        }
     }
 }
 

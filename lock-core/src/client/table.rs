@@ -21,6 +21,10 @@ pub(super) struct Table {
     /// The lines that have an op to send and none in flight, oldest first.
     ready: VecDeque<Name>,
     arrivals: u64,
+    /// How many ops the server has carried out.
+    answers: u64,
+    /// While the server is listing the lease's entries, those that have gone meanwhile.
+    departed: Option<BTreeSet<GrantId>>,
     ended: bool,
 }
 
@@ -35,6 +39,8 @@ struct Entry {
     abandoned: bool,
     /// Whether it held the lock when its latest op was sent.
     held_when_asked: bool,
+    /// Whether its release has been sent.
+    releasing: bool,
 }
 
 /// One name's traffic. A single op per name is in flight, which keeps each entry's ops in order.
@@ -55,7 +61,15 @@ impl Table {
         self.arrivals += 1;
         let (grant, arrival, ghost) = (cell.grant, self.arrivals, step == Step::Release);
         let (sent, abandoned) = (ghost, ghost);
-        let entry = Entry { cell, arrival, next: None, sent, abandoned, held_when_asked: false };
+        let entry = Entry {
+            cell,
+            arrival,
+            next: None,
+            sent,
+            abandoned,
+            held_when_asked: false,
+            releasing: false,
+        };
         self.entries.insert(grant, entry);
         self.schedule(grant, step);
     }
@@ -99,16 +113,31 @@ impl Table {
         }
     }
 
+    pub fn answers(&self) -> u64 {
+        self.answers
+    }
+
+    /// The answers so far, unless the entry's release has already been sent.
+    pub fn answers_before_release(&self, grant: GrantId) -> Option<u64> {
+        self.entries.get(&grant).filter(|entry| !entry.releasing).map(|_| self.answers)
+    }
+
+    /// To be called before the server is asked for the list that [`reconcile`](Self::reconcile) takes.
+    pub fn expect_list(&mut self) {
+        self.departed = Some(BTreeSet::new());
+    }
+
     /// Compares the table with the server's list, which may be a moment out of date. So a missing
     /// entry is only checked; and an unknown one is safe to release, as grant ids are never reused.
-    pub fn reconcile(&mut self, listed: Vec<(Name, GrantId)>) {
+    pub fn reconcile(&mut self, listed: Option<Vec<(Name, GrantId)>>) {
+        let (Some(departed), Some(listed)) = (self.departed.take(), listed) else { return };
         let present: BTreeSet<_> = listed.iter().map(|(_, grant)| *grant).collect();
         let missing = self.entries.keys().filter(|grant| !present.contains(grant));
         for grant in missing.copied().collect::<Vec<_>>() {
             self.check(grant);
         }
         for (name, grant) in listed {
-            if !self.entries.contains_key(&grant) {
+            if !self.entries.contains_key(&grant) && !departed.contains(&grant) {
                 self.add(Cell::new(name, grant), Step::Release);
             }
         }
@@ -134,6 +163,7 @@ impl Table {
         if let (Reply::Failed(error), false) = (&reply, creating) {
             self.fail_unsent(name, error);
         }
+        self.answers += u64::from(!matches!(reply, Reply::Failed(_) | Reply::Again));
         let Some(entry) = self.entries.get_mut(&grant) else { return };
         match reply {
             Reply::Absent => {
@@ -195,7 +225,9 @@ impl Table {
         match step {
             Step::Join | Step::Try => line.todo.push_back(grant),
             // A hand-off must not wait for a crowd of newcomers.
-            Step::Check | Step::Release => line.todo.push_front(grant),
+            Step::Release => line.todo.push_front(grant),
+            // Nor may a waiter that polls faster than the server answers keep the line to itself.
+            Step::Check => line.todo.insert(line.todo.len().min(1), grant),
         }
         if !std::mem::replace(&mut line.busy, true) {
             self.ready.push_back(entry.cell.name.clone());
@@ -211,6 +243,7 @@ impl Table {
             {
                 entry.sent = true;
                 entry.held_when_asked = entry.cell.is_held();
+                entry.releasing = step == Step::Release;
                 return Some((grant, step));
             }
         }
@@ -257,6 +290,9 @@ impl Table {
 
     fn forget(&mut self, grant: GrantId) {
         self.stop_waiting(grant);
+        if let Some(departed) = &mut self.departed {
+            departed.insert(grant);
+        }
         if let Some(entry) = self.entries.remove(&grant)
             && !matches!(entry.cell.state(), State::Failed(_))
         {

@@ -59,11 +59,14 @@ pub(super) async fn reconcile(session: &Session, lease: &dyn Lease) {
     let runtime = &*session.runtime;
     loop {
         runtime.timeout(lease.ttl() / 3, session.doubt.notified()).await;
-        match within(runtime, REQUEST_TIMEOUT, lease.entries()).await {
-            Ok(entries) => session.update(|table| table.reconcile(entries)),
+        session.table.lock().expect_list();
+        let listed = within(runtime, REQUEST_TIMEOUT, lease.entries()).await;
+        match &listed {
+            Ok(_) => {}
             Err(error) if error.kind() == ErrorKind::Stale => return,
             Err(error) => tracing::debug!(%error, "could not list the lease's entries"),
         }
+        session.update(|table| table.reconcile(listed.ok()));
     }
 }
 

@@ -18,10 +18,20 @@ type Script = dyn Fn(&Op, &Terms) -> Reply + Send + Sync;
 struct Scripted {
     script: Arc<Script>,
     terms: Arc<Mutex<Option<Terms>>>,
+    renewals_left: Arc<Mutex<std::ops::Range<u32>>>,
 }
 
 async fn scripted(script: impl Fn(&Op, &Terms) -> Reply + Send + Sync + 'static) -> Result<Locks> {
-    let backend = Scripted { script: Arc::new(script), terms: Arc::default() };
+    scripted_for(u32::MAX, script).await
+}
+
+/// Answers this many renewals, each after 4 s, and refuses the rest.
+async fn scripted_for(
+    renewals: u32,
+    script: impl Fn(&Op, &Terms) -> Reply + Send + Sync + 'static,
+) -> Result<Locks> {
+    let renewals_left = Arc::new(Mutex::new(0..renewals));
+    let backend = Scripted { script: Arc::new(script), terms: Arc::default(), renewals_left };
     Locks::builder().ttl(TTL).connect(backend).await
 }
 
@@ -70,6 +80,10 @@ impl Lease for Scripted {
         Limits { batch: 1, parallel: 1 }
     }
     async fn renew(&self) -> Result<()> {
+        if self.renewals_left.lock().next().is_none() {
+            return Err(Error::unavailable("no route"));
+        }
+        sleep(Duration::from_secs(4)).await;
         Ok(())
     }
     async fn exchange(&self, ops: &[Op]) -> Result<Vec<Reply>> {
@@ -103,6 +117,17 @@ async fn a_pushed_grant_outlasts_a_slower_reply_to_the_join() -> Result<()> {
     Ok(())
 }
 
+/// The server may have counted the TTL from the moment at which the renewal was sent.
+#[tokio::test(start_paused = true)]
+async fn a_slow_reply_does_not_lengthen_the_lease() -> Result<()> {
+    let renewal_sent = tokio::time::Instant::now() + TTL / 3;
+    let guard = scripted_for(1, |_, _| Reply::Granted(7)).await?.lock("a").await?;
+    guard.lost().await;
+    let lasted = renewal_sent.elapsed();
+    assert!(TTL * 9 / 10 < lasted && lasted < TTL, "{lasted:?}");
+    Ok(())
+}
+
 /// As after a failover to a replica on which the former holder has not released.
 #[tokio::test(start_paused = true)]
 async fn a_holder_that_the_server_puts_back_in_the_queue_has_lost() -> Result<()> {
@@ -114,6 +139,38 @@ async fn a_holder_that_the_server_puts_back_in_the_queue_has_lost() -> Result<()
     let guard = locks.await?.lock("a").await?;
     assert!(timeout(TTL, guard.lost()).await.is_ok(), "the loss was not signalled");
     Ok(())
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_waiter_that_polls_faster_than_the_server_answers_lets_a_release_through() -> Result<()> {
+    let holder = Mutex::new(None);
+    let locks = scripted(move |op, _| {
+        let mut holder = holder.lock();
+        match op.step {
+            Step::Release => {
+                *holder = None;
+                Reply::Absent
+            }
+            _ if *holder.get_or_insert(op.grant) == op.grant => Reply::Granted(7),
+            _ => Reply::Waiting { recheck: Duration::from_millis(2) },
+        }
+    });
+    let locks = locks.await?;
+    let held = locks.lock("a").await?;
+    let release = async {
+        sleep(Duration::from_millis(2500)).await;
+        held.release().await
+    };
+    tokio::try_join!(locks.lock_timeout("a", TTL), release).map(drop)
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_release_waits_its_turn_for_as_long_as_the_server_answers() -> Result<()> {
+    let locks = scripted(|op, _| match op.step {
+        Step::Release => Reply::Absent,
+        _ => Reply::Granted(7),
+    });
+    locks.await?.lock_all((0..20).map(|name| name.to_string())).await?.release().await
 }
 
 #[tokio::test(start_paused = true)]

@@ -91,6 +91,11 @@ async fn commit<'a>(
                 translate(shared, op, key, issuer.offset, &mut requests);
             }
         }
+        if requests.is_empty() {
+            // Any member may answer an empty transaction, and one that lags would look restored.
+            let replies = Vec::new().into_iter();
+            return Ok(Outcome { shared, revision: seen, offset: issuer.offset, replies });
+        }
         let txn = Txn::new().when([issuer.unchanged]).and_then(requests);
         let reply = shared.store.connection.txn(txn).await?;
         let revision = revision(&reply)?;

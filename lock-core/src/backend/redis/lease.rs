@@ -82,7 +82,9 @@ impl Lease for RedisLease {
     }
 
     async fn renew(&self) -> Result<()> {
-        self.renewal.run(&RENEW, (&self.id, micros(self.ttl))).await
+        self.renewal.wire().await?;
+        let replicas = self.renewal.primary.renewal_acknowledgements();
+        self.renewal.run_replicated(&RENEW, (&self.id, micros(self.ttl)), replicas).await
     }
 
     async fn exchange(&self, ops: &[Op]) -> Result<Vec<Reply>> {

@@ -56,6 +56,15 @@ impl Primary {
         self.settings.replicas.unwrap_or_else(|| self.seen.lock().replicated.is_some().into())
     }
 
+    /// The same for a renewal. Sentinels replace a primary that is cut off, and it goes on taking
+    /// writes, so its holders must be told some other way. A Cluster's primary stops by itself.
+    pub fn renewal_acknowledgements(&self) -> usize {
+        match self.settings.topology {
+            Topology::Nodes(_) => 0,
+            _ => self.acknowledgements(),
+        }
+    }
+
     pub fn is_current(&self, connection: &Connection) -> bool {
         self.seen.lock().generation == connection.generation
     }

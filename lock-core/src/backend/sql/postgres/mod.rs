@@ -20,9 +20,9 @@ use crate::{Namespace, Result, Source, Url};
 const SPELLING: Spelling = Spelling { now: "fenced_lock_clock()", bytes: (r"E'\\x", "'::bytea") };
 
 /// Starts every message, all of which is one transaction. Nothing is set for the session, which a
-/// pooler would pass on to other clients.
-const PREAMBLE: &str =
-    "SET TRANSACTION ISOLATION LEVEL READ COMMITTED; SET LOCAL bytea_output = hex;\n";
+/// pooler would pass on to other clients. The timeout ends a wait that its client has given up on.
+const PREAMBLE: &str = "SET TRANSACTION ISOLATION LEVEL READ COMMITTED; \
+    SET LOCAL bytea_output = hex; SET LOCAL lock_timeout = '5s';\n";
 
 pub(crate) async fn connect(url: &Url, namespace: Namespace) -> Result<Arc<dyn Backend>> {
     Database::backend(Postgres::new(crate::sql::postgres_options(url)?), namespace).await
