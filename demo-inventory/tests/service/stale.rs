@@ -175,8 +175,9 @@ async fn a_holder_frozen_in_its_transaction_is_evicted(kind: Kind) -> Result<()>
     let frozen = rig::paused(&a, order).await?;
     a.freeze()?;
 
-    // A's open transaction has the item's row, so this can succeed only by ending it.
-    b.client().order("last", 1).send().await?.expect(201)?;
+    // A's open transaction has the item's row, so this can succeed only by ending it. The limit is
+    // the promised one: the TTL and 5 s.
+    b.client().order("last", 1).timeout(Duration::from_secs(8)).send().await?.expect(201)?;
     a.thaw()?;
     frozen.await??.problem(409, "out-of-stock")?;
     assert_eq!(b.client().stock("last").await?, (0, 1));

@@ -13,7 +13,8 @@ use fastrand::Rng;
 use super::Plan;
 use crate::servers::Kind;
 
-const OPENING_TRIES: usize = 10;
+/// How often a fault that must land may miss.
+const TRIES: usize = 10;
 
 /// One kind of fault.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, ValueEnum)]
@@ -48,9 +49,9 @@ impl Fault {
             Self::PauseTwoBuyers | Self::PauseAfterRead | Self::PauseInTransaction => true,
             Self::Kill => true,
             Self::BlackHoleLocks | Self::RestartLocks => plan.locks.has_server(),
-            Self::BlackHoleStore | Self::LoseCommitReply | Self::RestartStore => {
-                plan.store.has_server()
-            }
+            Self::BlackHoleStore | Self::RestartStore => plan.store.has_server(),
+            // MySQL would lose the reply to the statement before its commit.
+            Self::LoseCommitReply => plan.store == Kind::Postgres,
             Self::KillLeader | Self::PauseLeader => !Kind::SQL.contains(&plan.locks),
         }
     }
@@ -65,16 +66,18 @@ impl fmt::Display for Fault {
 /// Deals every kind of fault once, in shuffled order, before it deals any again.
 ///
 /// A run opens with [`Fault::PauseTwoBuyers`] however short it is, because that is the fault which
-/// tells the real guard from both controls.
+/// tells the real guard from both controls. Nor does it end before each fault that the plan names
+/// has landed.
 pub(super) struct Schedule {
     kinds: Vec<Fault>,
     deck: Vec<Fault>,
+    named: Vec<Fault>,
     /// The first miss of each kind gets a second chance in the same round.
     dealt_again: BTreeSet<Fault>,
     duration: Duration,
     rng: Rng,
     pub landed: BTreeMap<Fault, usize>,
-    pub missed: usize,
+    pub missed: BTreeMap<Fault, usize>,
 }
 
 impl Schedule {
@@ -84,28 +87,36 @@ impl Schedule {
         let mut deck = kinds.clone();
         deck.retain(|fault| *fault != Fault::PauseTwoBuyers);
         rng.shuffle(&mut deck);
-        let (dealt_again, landed) = Default::default();
-        Self { kinds, deck, dealt_again, duration: plan.duration, rng, landed, missed: 0 }
+        let (named, (dealt_again, landed, missed)) = (plan.faults.clone(), Default::default());
+        Self { kinds, deck, named, dealt_again, duration: plan.duration, rng, landed, missed }
     }
 
     /// The next fault, or `None` once the time is up.
     pub fn next(&mut self, elapsed: Duration) -> Result<Option<Fault>> {
         if self.landed.is_empty() {
-            ensure!(self.missed < OPENING_TRIES, "the opening fault missed {OPENING_TRIES} times");
-            return Ok(Some(Fault::PauseTwoBuyers));
+            return self.insist(Fault::PauseTwoBuyers).map(Some);
+        }
+        if elapsed >= self.duration {
+            let owed = self.named.iter().find(|fault| !self.landed.contains_key(fault));
+            return owed.map(|fault| self.insist(*fault)).transpose();
         }
         if self.deck.is_empty() {
             self.deck.clone_from(&self.kinds);
             self.rng.shuffle(&mut self.deck);
         }
-        Ok(self.deck.pop().filter(|_| elapsed < self.duration))
+        Ok(self.deck.pop())
+    }
+
+    fn insist(&self, fault: Fault) -> Result<Fault> {
+        ensure!(self.missed.get(&fault) < Some(&TRIES), "{fault} missed {TRIES} times");
+        Ok(fault)
     }
 
     pub fn record(&mut self, fault: Fault, landed: bool) {
         if landed {
             *self.landed.entry(fault).or_default() += 1;
         } else {
-            self.missed += 1;
+            *self.missed.entry(fault).or_default() += 1;
             if !self.landed.is_empty() && self.dealt_again.insert(fault) {
                 self.deck.insert(0, fault);
             }

@@ -63,13 +63,12 @@ async fn conduct(binary: &Path, plan: &Plan, progress: &dyn Fn(&str)) -> Result<
                 (started.elapsed().as_secs(), if landed { "" } else { "missed" });
             progress(&format!("{seconds:>4} s  {fault:<22} {missed:<6} {}", clients.tally()));
             if !recovered {
-                // The probes decide whether that is for good.
-                break;
+                return Ok((started.elapsed(), Some(fault)));
             }
         }
-        anyhow::Ok(started.elapsed())
+        anyhow::Ok((started.elapsed(), None))
     };
-    let elapsed = clients.load_during(plan.rate, rng, faults).await?;
+    let (elapsed, stuck_after) = clients.load_during(plan.rate, rng, faults).await?;
 
     progress("The faults have stopped: checking progress, then the books");
     clients.probe().await;
@@ -84,7 +83,8 @@ async fn conduct(binary: &Path, plan: &Plan, progress: &dyn Fn(&str)) -> Result<
         elapsed,
         operations: log.tally(),
         faults: schedule.landed,
-        missed: schedule.missed,
+        missed: schedule.missed.values().sum(),
+        stuck_after,
         counters,
         violations: history.check(),
         losses,

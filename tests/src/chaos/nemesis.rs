@@ -145,7 +145,10 @@ impl<'a> Nemesis<'a> {
         let both_read = self.freeze_after_read(first, &order).await?
             && self.freeze_after_read(second, &order).await?;
         self.cluster.processes[first].instance.thaw()?;
-        let landed = both_read && ends_within(PATIENCE, &self.pending[0]).await;
+        let landed = both_read
+            && ends_within(PATIENCE, &self.pending[0]).await
+            // A control fails only if that request was served.
+            && (self.plan.guard == Guard::Fenced || self.pending.remove(0).await?);
         self.cluster.processes[second].instance.thaw()?;
         Ok(landed)
     }

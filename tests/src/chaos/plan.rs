@@ -37,7 +37,7 @@ pub struct Plan {
     /// The most requests a second, over all processes
     #[arg(long, value_name = "N", default_value_t = 10, value_parser = value_parser!(u32).range(1..=1000))]
     pub rate: u32,
-    /// Cycle through these faults only, after the opening pause-two-buyers
+    /// Cycle through these faults only, and land each at least once however short the run
     #[arg(long, value_name = "FAULT,...", value_delimiter = ',', ignore_case = true)]
     pub faults: Vec<Fault>,
 }

@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, fmt, time::Duration};
 
 use super::{Fault, Guard, Plan};
-use crate::history::Violation;
+use crate::{history::Violation, servers::Kind};
 
 const VIOLATIONS_SHOWN: usize = 10;
 
@@ -16,6 +16,8 @@ pub struct Report {
     pub(super) operations: Tally,
     pub(super) faults: BTreeMap<Fault, usize>,
     pub(super) missed: usize,
+    /// The fault after which some process did not write again in time.
+    pub(super) stuck_after: Option<Fault>,
     pub(super) counters: Counters,
     pub(super) violations: Vec<Violation>,
     pub(super) losses: Losses,
@@ -29,7 +31,7 @@ pub struct Report {
 pub enum Verdict {
     /// The books are right.
     Correct,
-    /// They are not, or the service did not recover.
+    /// They are not, or the service did not recover, or gave an answer that no fault excuses.
     Violated,
     /// They are right, but the guard never had to reject a write.
     Inconclusive,
@@ -63,7 +65,11 @@ pub(super) struct Losses {
 impl Report {
     /// What the run shows.
     pub fn verdict(&self) -> Verdict {
-        if !self.violations.is_empty() || self.losses.lost > 0 {
+        let answered = |code| self.errors.contains_key(code);
+        // A Redis replica can be promoted without the latest grants.
+        let regressed = answered("tokens-regressed") && self.plan.locks != Kind::Redis;
+        let broke = self.stuck_after.is_some() || regressed || answered("internal");
+        if broke || !self.violations.is_empty() || self.losses.lost > 0 {
             Verdict::Violated
         } else if self.plan.guard == Guard::Fenced && self.counters.stale_writes == 0 {
             Verdict::Inconclusive
@@ -100,6 +106,9 @@ impl fmt::Display for Report {
         row("Faults", format!("{faults}, besides {} that missed their aim", self.missed))?;
         for (fault, count) in &self.faults {
             row("", format!("{count} {fault}"))?;
+        }
+        if let Some(fault) = self.stuck_after {
+            row("Cut short", format!("a process did not write again after {fault}"))?;
         }
         // The write-only control rejects without the real guard's counter.
         let stale = stale_rejections.max(stale_writes);
