@@ -45,7 +45,7 @@ impl Way {
             }
             Self::Locked => Arc::new(Locked {
                 etcd: etcd::connect(&config.locks().hosts()[0].to_string()).await?,
-                idle: Mutex::default(),
+                idle: Arc::default(),
                 tables: Tables::open(super::pool(&config.store).await?, namespace.clone()).await?,
                 namespace,
             }),
@@ -83,7 +83,7 @@ impl Executor for Conditional {
 struct Locked {
     etcd: etcd_client::Client,
     /// Leases are reused, so that an order pays for none.
-    idle: Mutex<Vec<Session>>,
+    idle: Arc<Mutex<Vec<Session>>>,
     tables: Tables<Postgres>,
     namespace: Namespace,
 }
@@ -100,8 +100,11 @@ impl Executor for Locked {
             };
             let key = session.lock(&format!("{}-{name}", &*self.namespace)).await?;
             let outcome = self.carry_out(name, &request).await;
-            session.unlock(key).await?;
-            self.idle.lock().push(session);
+            // Like Fenced's batcher, it replies without waiting for the release.
+            let idle = self.idle.clone();
+            tokio::spawn(
+                async move { session.unlock(key).await.map(|()| idle.lock().push(session)) },
+            );
             outcome
         };
         locked.await.map_err(|error| Error::wrap(ErrorKind::Other, error))
