@@ -67,11 +67,21 @@ async fn main() -> anyhow::Result<()> {
             Fenced::new(Locks::connect(service.clone()).await?, Store::new(db.clone()).await?);
         tokio::spawn(worker(fenced, name, report.clone()));
     }
+    drop(report);
 
-    for expected in 1..=9 {
+    let mut leaders = Vec::new();
+    for expected in 1.. {
         let (name, cursor) = reports.recv().await.context("the workers have stopped")?;
         println!("  {name} processed message {cursor}");
         ensure!(cursor == expected, "a message was skipped or processed twice");
+        if leaders.last() != Some(&name) {
+            leaders.push(name);
+        }
+        if leaders.len() == 3 {
+            println!("{name} has taken over again");
+            break;
+        }
+        ensure!(cursor < 100, "the lock does not change hands");
         if cursor % 3 == 0 {
             service.expire(LOCK);
         }

@@ -43,7 +43,15 @@ struct Places {
 
 /// Runs the program on this process's arguments. If cancelled, locks are left to expire.
 pub async fn run() -> ExitCode {
-    let Cli { action, serve } = Cli::parse();
+    let Cli { action, serve } = match Cli::try_parse() {
+        Ok(cli) => cli,
+        Err(help) if !help.use_stderr() => help.exit(),
+        // clap quotes the argument that it cannot place, which may be a URL with its password.
+        Err(error) => {
+            eprint!("{}", lock_core::url::conceal(&error.to_string(), std::env::args_os()));
+            return ExitCode::from(2);
+        }
+    };
     let done = match action.unwrap_or_else(|| Action::Serve(serve.into())) {
         Action::Serve(settings) => serve::run(*settings).await,
         Action::Race(places) => race::run(places).await,

@@ -93,6 +93,8 @@ pub async fn run(settings: Settings) -> Result<()> {
         metrics: Some(record_metrics()?),
     };
 
+    // Under the usual limit, connections would run out before any request was shed.
+    rlimit::increase_nofile_limit(u64::MAX).context("cannot raise the limit on open files")?;
     let listener = TcpListener::bind(listen).await;
     let listener = listener.with_context(|| format!("cannot listen on {listen} (see --listen)"))?;
     let service = Service::open(config).await?;
@@ -138,8 +140,8 @@ async fn serve(listener: TcpListener, router: Router, mut stop: Stop) -> io::Res
         stop.asked().await;
         tracing::info!("stopping once the requests in progress have finished");
         drain.send(()).unwrap_or_default();
-        tokio::time::timeout(GRACE, stop.asked()).await.unwrap_or_default();
-        tracing::warn!("stopping with requests still in progress");
+        let second_signal = tokio::time::timeout(GRACE, stop.asked()).await.is_ok();
+        tracing::warn!(second_signal, "stopping with requests still in progress");
     };
     tokio::select! {
         served = server => served,

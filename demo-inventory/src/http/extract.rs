@@ -48,21 +48,16 @@ impl<'de, T: Deserialize<'de>> Deserialize<'de> for Object<T> {
 impl<S: Send + Sync, T: DeserializeOwned> FromRequest<S> for Object<T> {
     type Rejection = Problem;
 
-    async fn from_request(request: Request, state: &S) -> Result<Self, Problem> {
+    async fn from_request(request: Request, _: &S) -> Result<Self, Problem> {
         check_media_type(request.headers())?;
-        let body = tokio::time::timeout(BODY_TIMEOUT, Bytes::from_request(request, state)).await;
-        let late = |_| {
-            let detail = format!("the body did not arrive within {BODY_TIMEOUT:?}");
-            Problem::new(StatusCode::REQUEST_TIMEOUT, "slow-body", detail)
-        };
-        let body = body.map_err(late)?.map_err(|rejection| match rejection.status() {
-            status @ StatusCode::PAYLOAD_TOO_LARGE => {
-                Problem::new(status, "too-large", format!("the body is over {MAX_BODY} bytes"))
-            }
-            _ => malformed(rejection.body_text()),
-        })?;
+        Self::parse(&read_body(request).await?)
+    }
+}
+
+impl<T: DeserializeOwned> Object<T> {
+    fn parse(body: &[u8]) -> Result<Self, Problem> {
         // Some Windows programs start a file with a byte order mark.
-        let body = body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&body);
+        let body = body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(body);
         if str::from_utf8(body).is_err() {
             return Err(malformed("the body is not UTF-8"));
         }
@@ -77,6 +72,36 @@ impl<S: Send + Sync, T: DeserializeOwned> FromRequest<S> for Object<T> {
             }
         }
     }
+}
+
+/// No body, or `{}`. Whoever sends more expects it to have some effect.
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Nothing {}
+
+impl<S: Send + Sync> FromRequest<S> for Nothing {
+    type Rejection = Problem;
+
+    async fn from_request(request: Request, _: &S) -> Result<Self, Problem> {
+        match read_body(request).await?.trim_ascii() {
+            [] => Ok(Self {}),
+            body => Object::parse(body).map(|Object(nothing)| nothing),
+        }
+    }
+}
+
+async fn read_body(request: Request) -> Result<Bytes, Problem> {
+    let body = tokio::time::timeout(BODY_TIMEOUT, Bytes::from_request(request, &())).await;
+    let late = |_| {
+        let detail = format!("the body did not arrive within {BODY_TIMEOUT:?}");
+        Problem::new(StatusCode::REQUEST_TIMEOUT, "slow-body", detail)
+    };
+    body.map_err(late)?.map_err(|rejection| match rejection.status() {
+        status @ StatusCode::PAYLOAD_TOO_LARGE => {
+            Problem::new(status, "too-large", format!("the body is over {MAX_BODY} bytes"))
+        }
+        _ => malformed(rejection.body_text()),
+    })
 }
 
 /// `curl -d` labels its JSON as a form, so that label passes unless the sender is a web page.

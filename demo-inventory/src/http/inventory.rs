@@ -7,7 +7,7 @@ use utoipa::ToSchema;
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
-use super::extract::{Named, Object, PageQuery};
+use super::extract::{Named, Nothing, Object, PageQuery};
 use super::submit::{Reply, Submit};
 use super::{App, Problem};
 use crate::model::{Amount, Command, Id, Item, Level, Order, Refusal, Restock};
@@ -120,7 +120,7 @@ async fn list_orders(State(app): State<App>, paging: Paging) -> Result<Json<Page
 #[utoipa::path(post, path = "/orders/{id}/cancel", tag = "orders", params(("id" = Id, Path)),
     responses((status = 200, description = "It is cancelled", body = Order),
         (status = 404, description = "No such order")))]
-async fn cancel_order(submit: Submit, Named(id): Named) -> Reply {
+async fn cancel_order(submit: Submit, Named(id): Named, _: Nothing) -> Reply {
     let command = submit.service.cancellation(id).await?;
     submit.run(command).await
 }

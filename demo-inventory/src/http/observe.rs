@@ -20,7 +20,8 @@ pub async fn observe(request: Request, next: Next) -> Response {
     // The pattern and not the path, which would make a time series per item.
     let route = request.extensions().get().map_or("unknown", MatchedPath::as_str).to_owned();
     let (method, path) = (request.method(), request.uri().path());
-    let span = tracing::info_span!("request", id, %method, path);
+    // At this level, no filter lets a line through without its id.
+    let span = tracing::error_span!("request", id, %method, path);
     let mut response = next.run(request).instrument(span.clone()).await;
 
     let (status, seconds) = (response.status().as_u16(), started.elapsed().as_secs_f64());

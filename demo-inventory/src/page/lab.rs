@@ -147,3 +147,15 @@ impl Lab {
         Ok(format!("sqlite://{path}").parse()?)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_experiment_ends_when_its_browser_has_left() -> Result<()> {
+        let (journal, browser) = Journal::new();
+        drop(browser);
+        isolate(&journal, async |_| std::future::pending().await)
+    }
+}

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use fenced_store::{Error, Result};
+use scopeguard::ScopeGuard;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
@@ -121,13 +122,14 @@ impl<DB: Dialect> Tables<DB> {
 
     async fn query(&self, statement: &'static str, args: &[Arg<'_>]) -> Result<Vec<DB::Row>> {
         let deadline = tokio::time::Instant::now() + TIMEOUT;
-        let mut connection = self.pool.acquire().await?;
+        // If this times out or is cancelled, the pool would wait on a connection that may be silent
+        // before it gave its place to another.
+        let mut connection = scopeguard::guard(self.pool.acquire().await?, |it| drop(it.detach()));
         let fetch = DB::fetch(&mut connection, statement, args);
         let Ok(rows) = tokio::time::timeout_at(deadline, fetch).await else {
-            // The pool would wait on the silent connection before it gave its place to another.
-            drop(connection.detach());
             return Err(Error::unavailable(format!("the store did not answer in {TIMEOUT:?}")));
         };
+        drop(ScopeGuard::into_inner(connection));
         Ok(rows?)
     }
 }

@@ -56,6 +56,7 @@ async fn bad_input_changes_nothing() -> Result<()> {
         (client.get(&format!("/items/{long}")), 422, "invalid", "200 bytes"),
         (client.get("/items?limit=1001"), 422, "invalid", "limit"),
         (client.get("/orders?cursor=0-00"), 422, "invalid", "cursor"),
+        (client.post("/orders/a/cancel", &json!({ "items": [] })), 422, "invalid", "items"),
         (client.get("/orders/none"), 404, "unknown-order", "none"),
         (client.get("/accounts/none/entries"), 404, "unknown-account", "none"),
         (client.get("/nowhere"), 404, "unknown-route", "/openapi.json"),

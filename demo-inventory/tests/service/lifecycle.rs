@@ -20,6 +20,7 @@ pub fn register(suite: &mut Suite) {
     cases!(
         suite,
         a_wrong_setting_gets_one_line,
+        a_misplaced_url_keeps_its_password,
         shutdown_finishes_the_requests_in_progress,
         a_second_signal_still_releases_the_locks,
         requests_past_the_limit_are_shed,
@@ -48,6 +49,13 @@ async fn refused(arguments: &[&str], cause: &str) -> Result<()> {
     let said = String::from_utf8(output.stderr)?;
     let clear = said.lines().count() == 1 && said.contains(cause) && !said.contains("hunter2");
     ensure!(output.status.code() == Some(1) && clear, "{arguments:?}: {said}");
+    Ok(())
+}
+
+async fn a_misplaced_url_keeps_its_password() -> Result<()> {
+    let output = rig::run(&["race", "postgres://me:hunter2@db/shop"]).await?;
+    let said = String::from_utf8(output.stderr)?;
+    ensure!(said.contains("unexpected argument") && !said.contains("hunter2"), "{said}");
     Ok(())
 }
 
@@ -121,7 +129,7 @@ async fn a_second_signal_still_releases_the_locks() -> Result<()> {
     }
     ensure!(locks.try_lock("item/a").await.is_err());
     instance.stop().await?;
-    ensure!(order.await?.is_err());
+    ensure!(order.await?.is_err() && instance.log().contains("second_signal=true"));
     Ok(locks.try_lock("item/a").await?.release().await?)
 }
 

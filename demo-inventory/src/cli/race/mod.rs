@@ -29,7 +29,14 @@ pub async fn run(places: Places) -> Result<()> {
         raced = heats(&track) => raced,
         () = stop.asked() => Err(anyhow!("interrupted")),
     };
-    raced.and(track.erase().await)
+    let erased = tokio::select! {
+        erased = track.erase() => erased,
+        () = stop.asked() => Err(anyhow!("interrupted before the race's namespace was erased")),
+    };
+    match (raced, erased) {
+        (Err(raced), Err(erased)) => Err(anyhow!("{raced:#}, and {erased:#}")),
+        (raced, erased) => raced.and(erased),
+    }
 }
 
 async fn heats(track: &Track) -> Result<()> {
