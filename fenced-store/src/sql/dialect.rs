@@ -34,6 +34,9 @@ pub trait Dialect: sqlx::Database + Database<Connection = Conn<Self>> {
     /// Whether the database takes one writer at a time, so that this process should queue its own.
     const SINGLE_WRITER: bool = false;
 
+    /// Goes before each of the store's own statements.
+    const PREAMBLE: &'static str = "";
+
     /// What a guarded transaction has to remember.
     type Guard: Send + Sync + 'static;
 

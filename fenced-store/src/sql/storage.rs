@@ -92,6 +92,7 @@ impl<DB: Dialect> SqlStorage<DB> {
 
     async fn run(&self, sql: String) -> Result<(Vec<Row>, u64)> {
         let mut connection = self.borrow().await?;
+        let sql = [DB::PREAMBLE, &sql].concat();
         let result = tokio::time::timeout(STEP_TIMEOUT, DB::run(connection.get_mut(), sql));
         let result = result.await.map_err(|_| silent())??;
         connection.give_back();

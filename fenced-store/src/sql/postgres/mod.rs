@@ -31,6 +31,8 @@ impl Dialect for Postgres {
         concat!(include_str!("schema.sql"), "\n", include_str!("protect.sql"));
     const GRANTS: &'static str = include_str!("grants.sql");
     const INSTALLED: &'static str = "SELECT count(to_regclass('fenced_store_version'))";
+    /// They rely on row locks. Under a stricter default they would fail where they should wait.
+    const PREAMBLE: &'static str = "SET TRANSACTION ISOLATION LEVEL READ COMMITTED; ";
 
     type Guard = ();
 

@@ -84,7 +84,7 @@ async fn pruning_under_load_revives_nothing_and_costs_nothing<F: Fixture>(
         rig.expect(name, ROUNDS).await
     };
     let workers = async {
-        try_join_all(["a", "b", "c"].map(|name| work(name))).await?;
+        try_join_all(["a", "b", "c"].map(&work)).await?;
         working.set(false);
         anyhow::Ok(())
     };
