@@ -62,6 +62,9 @@ pub struct Limits {
     pub batch: usize,
     /// The most exchanges in flight.
     pub parallel: usize,
+    /// Whether an exchange costs so much, as in a flush to disk, that the next should leave a
+    /// moment later and fuller. Otherwise the client prepares one while the server runs another.
+    pub gather: bool,
 }
 
 /// One step for one entry.

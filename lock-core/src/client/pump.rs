@@ -38,7 +38,7 @@ pub(super) async fn run(session: &Session, lease: &dyn Lease) {
                     setbacks = setbacks.saturating_add(1);
                     rests.push(async { pause.await; resting });
                 }
-                if ops.len() > 1 {
+                if limits.gather && ops.len() > 1 {
                     // The callers just woken tend to come straight back. Let them all board.
                     tokio::task::yield_now().await;
                 }

@@ -1,7 +1,8 @@
 //! The entries of one lease, and the ops that they still need. No I/O and no clock.
 
-use std::collections::btree_map::Entry as Slot;
-use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::collections::hash_map::Entry as Slot;
+use std::collections::{BTreeMap, BTreeSet, HashMap, VecDeque};
+use std::hash::{BuildHasherDefault, DefaultHasher};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -13,11 +14,14 @@ use crate::{Error, GrantId, Name};
 /// Keeps a back end that asks for an immediate recheck from spinning.
 const MIN_RECHECK: Duration = Duration::from_millis(1);
 
+/// Its order is the same in every run, so that a simulation replays.
+type Map<K, V> = HashMap<K, V, BuildHasherDefault<DefaultHasher>>;
+
 #[derive(Default)]
 pub(super) struct Table {
-    entries: BTreeMap<GrantId, Entry>,
+    entries: Map<GrantId, Entry>,
     /// Only names with ops to send or entries that wait. A lock that is merely held has none.
-    lines: BTreeMap<Name, Line>,
+    lines: Map<Name, Line>,
     /// The lines that have an op to send and none in flight, oldest first.
     ready: VecDeque<Name>,
     arrivals: u64,

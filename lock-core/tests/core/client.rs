@@ -77,7 +77,7 @@ impl Lease for Scripted {
         TTL
     }
     fn limits(&self) -> Limits {
-        Limits { batch: 1, parallel: 1 }
+        Limits { batch: 1, parallel: 1, gather: false }
     }
     async fn renew(&self) -> Result<()> {
         if self.renewals_left.lock().next().is_none() {

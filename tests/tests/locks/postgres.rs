@@ -56,7 +56,7 @@ async fn pooled() -> Result<Link> {
 async fn the_watermark_waits_for_a_number_that_is_not_yet_committed(kind: Kind) -> Result<()> {
     let link = database(kind).await?;
     let locks = connect(&link).await?;
-    let exchange = r#"SELECT fenced_lock_exchange('default', '', '[["try", "61", "00"]]')"#;
+    let exchange = "SELECT fenced_lock_exchange('default', '', '{try}', '{a}', '{g}')";
     let uncommitted = leave_open(kind, &link, exchange).await?;
 
     let watermark = tokio::spawn(async move { locks.watermark().await });

@@ -20,9 +20,48 @@ const RECHECK_PER_PLACE: Duration = Duration::from_millis(20);
 pub(super) async fn run(shared: &Shared, ops: &[Op]) -> Result<Vec<Reply>> {
     let mut flight = Flight { shared, answered: false };
     let keys: Vec<_> = ops.iter().map(|op| prepare(shared, op)).collect();
-    let mut outcome = commit(shared, ops, &keys).await?;
+    let replies = match (ops, &keys[..]) {
+        // A transaction costs the server more, and a release does not depend on the issuer.
+        ([Op { step: Step::Release, .. }], [Some(key)]) => delete(shared, key).await?,
+        _ => transact(shared, ops, &keys).await?,
+    };
+    let mut state = shared.state.lock();
+    for (op, reply) in ops.iter().zip(&replies) {
+        match reply {
+            Reply::Granted(_) => state.slots.set_granted(&op.name, op.grant),
+            Reply::Absent => state.slots.vacate(&op.name, op.grant),
+            _ => {}
+        }
+        shared.announce(&mut state, &op.name);
+    }
+    flight.answered = true;
+    Ok(replies)
+}
+
+async fn delete(shared: &Shared, key: &str) -> Result<Vec<Reply>> {
+    let seen = shared.state.lock().revision;
+    let deletion = shared.store.connection.call(|client| {
+        let mut kv = client.kv_client();
+        async move { kv.delete(key, None).await }
+    });
+    note_revision(shared, seen, deletion.await?.header().ok_or_else(malformed)?.revision())?;
+    Ok(vec![Reply::Absent])
+}
+
+/// `seen` is the highest revision known when the request was sent.
+fn note_revision(shared: &Shared, seen: i64, revision: i64) -> Result<()> {
+    if revision < seen {
+        return Err(restored());
+    }
+    let mut state = shared.state.lock();
+    state.revision = state.revision.max(revision);
+    Ok(())
+}
+
+async fn transact(shared: &Shared, ops: &[Op], keys: &[Option<String>]) -> Result<Vec<Reply>> {
+    let mut outcome = commit(shared, ops, keys).await?;
     let mut replies = Vec::with_capacity(ops.len());
-    for (op, key) in ops.iter().zip(&keys) {
+    for (op, key) in ops.iter().zip(keys) {
         replies.push(match (op.step, key) {
             (Step::Join, Some(_)) => outcome.joined(op)?,
             (Step::Try, Some(_)) => outcome.tried()?,
@@ -35,16 +74,6 @@ pub(super) async fn run(shared: &Shared, ops: &[Op]) -> Result<Vec<Reply>> {
             (_, None) => Reply::Absent,
         });
     }
-    let mut state = shared.state.lock();
-    for (op, reply) in ops.iter().zip(&replies) {
-        match reply {
-            Reply::Granted(_) => state.slots.set_granted(&op.name, op.grant),
-            Reply::Absent => state.slots.vacate(&op.name, op.grant),
-            _ => {}
-        }
-        shared.announce(&mut state, &op.name);
-    }
-    flight.answered = true;
     Ok(replies)
 }
 
@@ -99,12 +128,8 @@ async fn commit<'a>(
         let txn = Txn::new().when([issuer.unchanged]).and_then(requests);
         let reply = shared.store.connection.txn(txn).await?;
         let revision = revision(&reply)?;
-        if revision < seen {
-            return Err(restored());
-        }
+        note_revision(shared, seen, revision)?;
         if reply.succeeded() {
-            let mut state = shared.state.lock();
-            state.revision = state.revision.max(revision);
             let replies = reply.op_responses().into_iter();
             return Ok(Outcome { shared, revision, offset: issuer.offset, replies });
         }

@@ -111,7 +111,7 @@ impl Lease for EtcdLease {
 
     fn limits(&self) -> Limits {
         // An op takes at most two of a transaction's operations.
-        Limits { batch: MAX_TXN_OPS / 2, parallel: 2 }
+        Limits { batch: MAX_TXN_OPS / 2, parallel: 2, gather: true }
     }
 
     async fn renew(&self) -> Result<()> {

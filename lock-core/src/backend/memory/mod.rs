@@ -140,7 +140,7 @@ impl Lease for MemoryLease {
     }
 
     fn limits(&self) -> Limits {
-        Limits { batch: 1024, parallel: 2 }
+        Limits { batch: 1024, parallel: 2, gather: true }
     }
 
     async fn renew(&self) -> Result<()> {

@@ -77,8 +77,7 @@ impl Lease for RedisLease {
     }
 
     fn limits(&self) -> Limits {
-        // The client prepares one batch while the server runs the other.
-        Limits { batch: 256, parallel: 2 }
+        Limits { batch: 256, parallel: 2, gather: false }
     }
 
     async fn renew(&self) -> Result<()> {

@@ -32,6 +32,11 @@ pub(super) trait Driver: Send + Sync + 'static {
         args: &[Arg<'_>],
     ) -> Result<Vec<Self::Row>>;
 
+    /// The statement that carries out `ops`, which is [`Statements::exchange`] or does the same.
+    fn exchange(_ops: &[Op]) -> &'static str {
+        Self::SQL.exchange
+    }
+
     /// Creates the tables, which other clients may be doing at the same moment.
     async fn install(connection: &mut Self::Connection) -> Result<()>;
 
@@ -79,19 +84,23 @@ pub(super) enum Arg<'a> {
     Integer(i64),
     Bytes(&'a [u8]),
     Namespace(&'a Namespace),
-    /// Sent as [`ops_json`].
     Ops(&'a [Op]),
 }
 
+pub(super) fn word(step: Step) -> &'static str {
+    match step {
+        Step::Join => "join",
+        Step::Try => "try",
+        Step::Check => "check",
+        Step::Release => "release",
+    }
+}
+
 /// A JSON array of `[step, name in hex, grant in hex]`.
+#[cfg(any(feature = "mysql", feature = "sqlite"))]
 pub(super) fn ops_json(ops: &[Op]) -> String {
     let element = |Op { step, name, grant }: &Op| {
-        let step = match step {
-            Step::Join => "join",
-            Step::Try => "try",
-            Step::Check => "check",
-            Step::Release => "release",
-        };
+        let step = word(*step);
         let (name, grant) = (hex::encode(name.as_bytes()), hex::encode(grant.as_bytes()));
         format!(r#"["{step}","{name}","{grant}"]"#)
     };

@@ -64,7 +64,7 @@ impl<D: Driver> Database<D> {
                 return Ok(views);
             }
         }
-        let views = match self.views(D::SQL.exchange, lease, ops).await {
+        let views = match self.views(D::exchange(ops), lease, ops).await {
             Err(error) if Fault::of::<D>(&error) == Some(Fault::Blocked) => {
                 vec![View { blocked: true, ..View::default() }; ops.len()]
             }

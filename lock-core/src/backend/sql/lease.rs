@@ -113,7 +113,7 @@ impl<D: Driver> Lease for SqlLease<D> {
     }
 
     fn limits(&self) -> Limits {
-        Limits { batch: BATCH, parallel: D::PARALLEL }
+        Limits { batch: BATCH, parallel: D::PARALLEL, gather: true }
     }
 
     async fn renew(&self) -> Result<()> {

@@ -4,13 +4,15 @@
 //! one message, which the server has either whole or not at all, and it passes through any pooler.
 //! Nothing here needs escaping: a namespace is letters, digits, `-` and `_`, and the rest is hex.
 
-use super::driver::{Arg, ops_json};
+use super::driver::Arg;
+use crate::backend::Op;
 
-/// How a database spells what `$now` and a byte string stand for.
+/// How a database spells what `$now`, a byte string and a batch of ops stand for.
 pub(super) struct Spelling {
     pub now: &'static str,
     /// What goes before and after the hex digits.
     pub bytes: (&'static str, &'static str),
+    pub ops: fn(&[Op]) -> String,
 }
 
 impl Spelling {
@@ -26,7 +28,7 @@ impl Spelling {
             Arg::Integer(integer) => integer.to_string(),
             Arg::Bytes(bytes) => [self.bytes.0, &hex::encode(bytes), self.bytes.1].concat(),
             Arg::Namespace(namespace) => format!("'{}'", namespace.as_str()),
-            Arg::Ops(ops) => format!("'{}'", ops_json(ops)),
+            Arg::Ops(ops) => (self.ops)(ops),
         }
     }
 }

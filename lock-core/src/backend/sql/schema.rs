@@ -2,8 +2,13 @@
 
 use crate::{Error, Result};
 
-pub(super) const POSTGRES: &str =
-    concat!(include_str!("postgres/tables.sql"), "\n", include_str!("postgres/functions.sql"));
+pub(super) const POSTGRES: &str = concat!(
+    include_str!("postgres/tables.sql"),
+    "\n",
+    include_str!("postgres/functions.sql"),
+    "\n",
+    include_str!("postgres/shortcuts.sql")
+);
 pub(super) const MYSQL: &str =
     concat!(include_str!("mysql/tables.sql"), "\n", include_str!("mysql/procedures.sql"));
 pub(super) const SQLITE: &str = include_str!("sqlite/tables.sql");

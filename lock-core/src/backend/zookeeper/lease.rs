@@ -154,7 +154,7 @@ impl Lease for ZooKeeperLease {
 
     /// Renewal shares the connection, so little may be in flight ahead of it.
     fn limits(&self) -> Limits {
-        Limits { batch: BATCH, parallel: 2 }
+        Limits { batch: BATCH, parallel: 2, gather: true }
     }
 
     /// A session that joins during this call is extended by the write that creates its first entry.

@@ -13,8 +13,11 @@ use super::{Database, schema};
 use crate::backend::Backend;
 use crate::{Error, Namespace, Result, Severity, Source, Url};
 
-const SPELLING: Spelling =
-    Spelling { now: "FLOOR(UNIX_TIMESTAMP(NOW(3)) * 1000)", bytes: ("X'", "'") };
+const SPELLING: Spelling = Spelling {
+    now: "FLOOR(UNIX_TIMESTAMP(NOW(3)) * 1000)",
+    bytes: ("X'", "'"),
+    ops: |ops| format!("'{}'", super::driver::ops_json(ops)),
+};
 
 pub(crate) async fn connect(url: &Url, namespace: Namespace) -> Result<Arc<dyn Backend>> {
     Database::backend(MySql::new(crate::sql::mysql_options(url)?)?, namespace).await

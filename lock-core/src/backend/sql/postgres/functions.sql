@@ -1,7 +1,10 @@
 -- These functions expect READ COMMITTED. They take three kinds of advisory lock:
---   (namespace, name)  by whoever changes that name's holder or queue;
+--   (namespace, name)  by whoever takes that name or adds to its queue;
 --   (namespace, '')    shared by whoever may draw a number, exclusive to read or lift the issuer;
 --   ('', lease)        shared by whoever may add an entry to the lease, exclusive to end it.
+-- Whoever passes a name on, frees it or takes from its queue has its row in fenced_locks locked, and
+-- frees a name that is `queued` only with the name's lock as well. A lone release takes the row
+-- first, so whoever has the name's lock skips a locked row, and its op is sent again.
 -- Their plans are made once, often while the tables are empty, so they rule out all but index scans.
 
 CREATE OR REPLACE FUNCTION fenced_lock_key(text, bytea) RETURNS bigint LANGUAGE sql IMMUTABLE
@@ -42,8 +45,7 @@ BEGIN
 END $$;
 
 CREATE OR REPLACE FUNCTION fenced_lock_look(space text, wanted bytea, asker bytea)
-RETURNS TABLE (blocked integer, holder bytea, holder_lease bytea, holder_number bigint,
-               held_for bigint, expires_in bigint, behind bigint)
+RETURNS SETOF fenced_lock_view
 LANGUAGE plpgsql ROWS 1
 SET plan_cache_mode = force_generic_plan SET enable_seqscan = off SET enable_bitmapscan = off
 SET jit = off AS $$
@@ -55,6 +57,20 @@ BEGIN
     FROM (SELECT) AS always
     LEFT JOIN fenced_locks l ON l.name = wanted AND l.namespace = space;
 END $$;
+
+CREATE OR REPLACE FUNCTION fenced_lock_draw(space text) RETURNS bigint LANGUAGE plpgsql AS $$
+BEGIN
+    RETURN nextval('fenced_lock_numbers')
+        + coalesce((SELECT boost FROM fenced_issuers WHERE namespace = space), 0);
+END $$;
+
+-- Announces a grant. The caller's own waiter learns from the reply.
+CREATE OR REPLACE FUNCTION fenced_lock_tell(me bytea, lease bytea, grant_id bytea, number bigint)
+RETURNS boolean LANGUAGE sql AS $$
+    SELECT CASE WHEN lease <> me THEN
+        pg_notify('fenced_' || encode(lease, 'hex'), encode(grant_id, 'hex') || ' ' || number::text) IS NULL
+    END
+$$;
 
 -- Gives a name to its first live waiter past the place `vacated`, or frees it. Returns whether it
 -- is held.
@@ -78,22 +94,19 @@ BEGIN
     END IF;
 
     INSERT INTO fenced_locks
-    VALUES (wanted, space, heir.place, heir.grant_id, heir.lease, fenced_lock_clock(), drawn);
-    -- The caller's own waiter learns from the reply.
-    IF heir.lease <> me THEN
-        PERFORM pg_notify('fenced_' || encode(heir.lease, 'hex'),
-                          encode(heir.grant_id, 'hex') || ' ' || drawn);
-    END IF;
+    VALUES (wanted, space, heir.place, heir.grant_id, heir.lease, fenced_lock_clock(), drawn, true);
+    PERFORM fenced_lock_tell(me, heir.lease, heir.grant_id, drawn);
     RETURN true;
 END $$;
 
 -- Carries out one op on a name that is contended. Returns false if its row is locked.
 CREATE OR REPLACE FUNCTION fenced_lock_step(
-    space text, me bytea, step text, wanted bytea, asker bytea, serial bigint, drawn bigint
+    space text, me bytea, step text, wanted bytea, asker bytea, serial bigint
 ) RETURNS boolean LANGUAGE plpgsql AS $$
 DECLARE
     held fenced_locks;
     taken boolean;
+    drawn bigint;
 BEGIN
     SELECT * INTO held FROM fenced_locks WHERE name = wanted AND namespace = space
     FOR UPDATE SKIP LOCKED;
@@ -101,6 +114,8 @@ BEGIN
     IF NOT taken AND EXISTS (SELECT FROM fenced_locks WHERE name = wanted AND namespace = space) THEN
         RETURN false;
     END IF;
+    -- Only now, as the name could change hands until its row was locked.
+    drawn := fenced_lock_draw(space);
 
     IF step = 'release' AND held.grant_id IS DISTINCT FROM asker THEN
         DELETE FROM fenced_waiters WHERE grant_id = asker;
@@ -112,6 +127,7 @@ BEGIN
     IF step IN ('join', 'try') AND NOT taken THEN
         INSERT INTO fenced_locks VALUES (wanted, space, serial, asker, me, fenced_lock_clock(), drawn);
     ELSIF step = 'join' THEN
+        UPDATE fenced_locks SET queued = true WHERE name = wanted AND namespace = space AND NOT queued;
         INSERT INTO fenced_waiters
         SELECT wanted, space, 1 + greatest(l.place, (
             SELECT max(w.place) FROM fenced_waiters w
@@ -122,21 +138,18 @@ BEGIN
     RETURN true;
 END $$;
 
--- `ops` is an array of [step, name in hex, grant in hex], with no name twice. Returns a row for
--- each, or none if the lease `me` is over.
-CREATE OR REPLACE FUNCTION fenced_lock_exchange(space text, me bytea, ops jsonb)
-RETURNS TABLE (blocked integer, holder bytea, holder_lease bytea, holder_number bigint,
-               held_for bigint, expires_in bigint, behind bigint)
+-- Carries out ops, with no name twice. Returns a row for each, or none if the lease `me` is over.
+CREATE OR REPLACE FUNCTION fenced_lock_exchange(
+    space text, me bytea, steps text[], names bytea[], grants bytea[]
+) RETURNS SETOF fenced_lock_view
 LANGUAGE plpgsql
 SET plan_cache_mode = force_generic_plan SET enable_seqscan = off SET enable_bitmapscan = off
 SET enable_sort = off SET jit = off SET lock_timeout = '250ms' AS $$
 DECLARE
-    total constant integer := jsonb_array_length(ops);
-    steps text[];
-    names bytea[];
-    grants bytea[];
-    leaving bytea[] := '{}';
+    total constant integer := cardinality(steps);
+    first constant text := steps[1];
     settled bytea[] := '{}';
+    seen fenced_lock_view;
     live boolean;
     serial bigint;
     drawn bigint;
@@ -146,16 +159,16 @@ BEGIN
         pg_advisory_xact_lock_shared(fenced_lock_key('', me));
 
     -- A name is waited for only while no other is locked, so there is no deadlock, and only if
-    -- there is nothing else to do, so that it holds up no other.
+    -- there is nothing else to do, so that it holds up no other. The insert below can still wait
+    -- for a lone release to commit, which is the flush that this transaction would queue behind.
     FOR i IN 1..total LOOP
-        names[i] := decode(ops -> (i - 1) ->> 1, 'hex');
-        grants[i] := decode(ops -> (i - 1) ->> 2, 'hex');
-        steps[i] := CASE WHEN pg_try_advisory_xact_lock(fenced_lock_key(space, names[i]))
-            THEN ops -> (i - 1) ->> 0 ELSE 'blocked' END;
+        IF NOT pg_try_advisory_xact_lock(fenced_lock_key(space, names[i])) THEN
+            steps[i] := 'blocked';
+        END IF;
     END LOOP;
     IF 'blocked' = ALL (steps) THEN
         PERFORM pg_advisory_xact_lock(fenced_lock_key(space, names[1]));
-        steps[1] := ops -> 0 ->> 0;
+        steps[1] := first;
     END IF;
 
     -- Drawn with the names locked, the number is above that of each one's every earlier grant.
@@ -172,7 +185,7 @@ BEGIN
     IF steps && '{join,try}' THEN
         WITH taken AS (
             INSERT INTO fenced_locks
-            SELECT op.name, space, serial, op.grant_id, me, fenced_lock_clock(), drawn
+            SELECT op.name, space, serial, op.grant_id, me, (SELECT fenced_lock_clock()), drawn
             FROM unnest(steps, names, grants) AS op (step, name, grant_id)
             WHERE op.step IN ('join', 'try')
             ON CONFLICT DO NOTHING RETURNING grant_id
@@ -180,39 +193,33 @@ BEGIN
         SELECT ARRAY(SELECT grant_id FROM taken) INTO settled;
     END IF;
     IF 'release' = ANY (steps) THEN
-        FOR i IN 1..total LOOP
-            CONTINUE WHEN steps[i] <> 'release';
-            leaving := leaving || names[i];
-        END LOOP;
         WITH freed AS (
             DELETE FROM fenced_locks WHERE ctid = ANY (ARRAY(
-                SELECT l.ctid FROM fenced_locks l
-                WHERE l.name = ANY (leaving) AND l.namespace = space AND l.grant_id = ANY (grants)
-                    AND (SELECT min(w.place) FROM fenced_waiters w
-                         WHERE w.name = l.name AND w.namespace = space AND w.place > l.place) IS NULL
-                FOR UPDATE SKIP LOCKED
+                SELECT l.ctid FROM unnest(steps, names, grants) AS op (step, name, grant_id), LATERAL (
+                    SELECT ctid FROM fenced_locks
+                    WHERE name = op.name AND namespace = space AND grant_id = op.grant_id AND NOT queued
+                    FOR UPDATE SKIP LOCKED) l
+                WHERE op.step = 'release'
             )) RETURNING grant_id
         )
         SELECT settled || ARRAY(SELECT grant_id FROM freed) INTO settled;
     END IF;
 
     FOR i IN 1..total LOOP
-        blocked := 0;
-        holder := NULL;
-        holder_number := NULL;
-        IF grants[i] = ANY (settled) THEN
+        seen := NULL;
+        IF cardinality(settled) = total OR grants[i] = ANY (settled) THEN
             IF steps[i] <> 'release' THEN
-                holder := grants[i];
-                holder_number := drawn;
+                seen.holder := grants[i];
+                seen.holder_number := drawn;
             END IF;
-            RETURN NEXT;
+            RETURN NEXT seen;
         ELSIF steps[i] <> 'blocked'
-            AND fenced_lock_step(space, me, steps[i], names[i], grants[i], serial, drawn)
+            AND fenced_lock_step(space, me, steps[i], names[i], grants[i], serial)
         THEN
             RETURN QUERY SELECT * FROM fenced_lock_look(space, names[i], grants[i]);
         ELSE
-            blocked := 1;
-            RETURN NEXT;
+            seen.blocked := 1;
+            RETURN NEXT seen;
         END IF;
     END LOOP;
 END $$;
@@ -222,24 +229,14 @@ CREATE OR REPLACE FUNCTION fenced_lock_end(ended bytea, most bigint) RETURNS big
 LANGUAGE plpgsql
 SET enable_seqscan = off SET enable_bitmapscan = off SET jit = off SET lock_timeout = '1s' AS $$
 DECLARE
-    locked tid[];
     freed bigint;
 BEGIN
     PERFORM fenced_lock_durably(), pg_advisory_xact_lock(fenced_lock_key('', ended));
     UPDATE fenced_leases SET expires = 0 WHERE id = ended;
 
-    -- There can be too many names for advisory locks. A newcomer locks the holder's row before it
-    -- queues, so the second statement sees every waiter that the first has missed.
-    locked := ARRAY(
-        SELECT l.ctid FROM fenced_locks l
-        WHERE l.lease = ended AND (
-            SELECT min(w.place) FROM fenced_waiters w
-            WHERE w.name = l.name AND w.namespace = l.namespace AND w.place > l.place) IS NULL
-        LIMIT most FOR UPDATE SKIP LOCKED);
-    DELETE FROM fenced_locks l
-    WHERE l.ctid = ANY (locked) AND (
-        SELECT min(w.place) FROM fenced_waiters w
-        WHERE w.name = l.name AND w.namespace = l.namespace AND w.place > l.place) IS NULL;
+    DELETE FROM fenced_locks WHERE ctid = ANY (ARRAY(
+        SELECT ctid FROM fenced_locks WHERE lease = ended AND NOT queued
+        LIMIT most FOR UPDATE SKIP LOCKED));
     GET DIAGNOSTICS freed = ROW_COUNT;
 
     DELETE FROM fenced_leases WHERE id = ended
@@ -264,6 +261,3 @@ BEGIN
     RETURNING boost INTO boosted;
     RETURN serial + boosted;
 END $$;
-
-CREATE TABLE IF NOT EXISTS fenced_lock_version (version integer PRIMARY KEY);
-INSERT INTO fenced_lock_version VALUES (1) ON CONFLICT DO NOTHING;

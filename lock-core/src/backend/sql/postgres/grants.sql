@@ -5,4 +5,5 @@ GRANT SELECT, USAGE ON SEQUENCE fenced_lock_numbers TO $role;
 GRANT EXECUTE ON FUNCTION
     fenced_lock_key, fenced_lock_clock, fenced_lock_durably, fenced_lock_renew, fenced_lock_lives,
     fenced_lock_look, fenced_lock_hand_on, fenced_lock_step, fenced_lock_exchange, fenced_lock_end,
-    fenced_lock_raise TO $role;
+    fenced_lock_raise, fenced_lock_draw, fenced_lock_tell, fenced_lock_join, fenced_lock_leave
+    TO $role;

@@ -10,14 +10,28 @@ use sqlx::error::DatabaseError;
 use sqlx::postgres::{PgConnectOptions, PgRow};
 use sqlx::{AssertSqlSafe, ConnectOptions, Executor, PgConnection, PgPool};
 
-use super::driver::{Arg, Check, Driver, Fault, Statements};
+use super::driver::{Arg, Check, Driver, Fault, Statements, word};
 use super::lease::Wakeups;
 use super::literal::Spelling;
 use super::{Database, schema};
-use crate::backend::Backend;
+use crate::backend::{Backend, Op, Step};
 use crate::{Namespace, Result, Source, Url};
 
-const SPELLING: Spelling = Spelling { now: "fenced_lock_clock()", bytes: (r"E'\\x", "'::bytea") };
+const SPELLING: Spelling =
+    Spelling { now: "fenced_lock_clock()", bytes: (r"E'\\x", "'::bytea"), ops: arrays };
+
+/// Three arguments: the steps, the names and the grants.
+fn arrays(ops: &[Op]) -> String {
+    let bytes = |bytes: &[u8]| [r"\\\\x", &hex::encode(bytes)].concat();
+    let array =
+        |element: &dyn Fn(&Op) -> String| ops.iter().map(element).collect::<Vec<_>>().join(",");
+    format!(
+        "'{{{}}}'::text[], E'{{{}}}'::bytea[], E'{{{}}}'::bytea[]",
+        array(&|op| word(op.step).into()),
+        array(&|op| bytes(op.name.as_bytes())),
+        array(&|op| bytes(op.grant.as_bytes())),
+    )
+}
 
 /// Starts every message, all of which is one transaction. Nothing is set for the session, which a
 /// pooler would pass on to other clients. The timeout ends a wait that its client has given up on.
@@ -68,6 +82,14 @@ impl Driver for Postgres {
     async fn run(connection: &mut PgConnection, sql: &str, args: &[Arg<'_>]) -> Result<Vec<PgRow>> {
         let message = [PREAMBLE, &SPELLING.render(sql, args)].concat();
         Ok(connection.fetch_all(sqlx::raw_sql(AssertSqlSafe(message))).await?)
+    }
+
+    fn exchange(ops: &[Op]) -> &'static str {
+        match ops {
+            [Op { step: Step::Join, .. }] => "SELECT * FROM fenced_lock_join($1, $2, $3)",
+            [Op { step: Step::Release, .. }] => "SELECT * FROM fenced_lock_leave($1, $2, $3)",
+            _ => Self::SQL.exchange,
+        }
     }
 
     async fn install(connection: &mut PgConnection) -> Result<()> {

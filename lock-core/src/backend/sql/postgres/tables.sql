@@ -24,6 +24,8 @@ CREATE TABLE IF NOT EXISTS fenced_locks (
     lease     bytea NOT NULL,
     since     bigint NOT NULL,
     number    bigint NOT NULL,
+    -- Set before anyone waits for the name, and until it is free.
+    queued    boolean NOT NULL DEFAULT false,
     PRIMARY KEY (name, namespace)
 ) WITH (vacuum_truncate = false);
 CREATE INDEX IF NOT EXISTS fenced_locks_lease ON fenced_locks (lease);
@@ -40,3 +42,11 @@ CREATE TABLE IF NOT EXISTS fenced_waiters (
     PRIMARY KEY (name, namespace, place)
 ) WITH (vacuum_truncate = false);
 CREATE INDEX IF NOT EXISTS fenced_waiters_lease ON fenced_waiters (lease);
+
+-- How a name stands after an op.
+DO $$ BEGIN
+    CREATE TYPE fenced_lock_view AS (
+        blocked integer, holder bytea, holder_lease bytea, holder_number bigint,
+        held_for bigint, expires_in bigint, behind bigint);
+EXCEPTION WHEN duplicate_object THEN
+END $$;
