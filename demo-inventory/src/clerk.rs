@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::model::{Outcome, Pause, Request};
 use crate::rules::{self, Books, Wanted};
-use crate::tables::{Dialect, Tables};
+use crate::tables::{Dialect, Records, Tables};
 
 /// Works through a batch of requests that take the same locks.
 pub(crate) struct Clerk<DB: Dialect> {
@@ -30,9 +30,9 @@ impl<DB: Dialect> Handler<DB> for Clerk<DB> {
     ) -> Result<(Transaction<'c, DB>, Vec<Outcome>)> {
         let tokens = claim.tokens().to_vec();
 
-        let mut tx = claim.begin().await?;
-        let books = self.tables.read(&mut tx, &Wanted::by(requests)).await?;
-        tx.rollback().await?;
+        // The claim has shut out every earlier holder, so this read misses nothing of theirs. If a
+        // later one gets in, the write is rejected, and no reply goes out without that write.
+        let books = self.tables.find(&Wanted::by(requests)).await?;
 
         let at = |stage| Progress { stage, tokens: &tokens, requests, books: &books };
         self.report(at(Stage::Read)).await;

@@ -28,6 +28,7 @@ pub fn routes() -> OpenApiRouter<App> {
 #[serde(deny_unknown_fields)]
 struct NewItem {
     #[schema(value_type = i64, minimum = 0, maximum = 9007199254740991_i64, example = 100)]
+    #[serde(deserialize_with = "Level::count")]
     stock: Level,
 }
 
@@ -35,6 +36,7 @@ struct NewItem {
 #[serde(deny_unknown_fields)]
 struct NewRestock {
     #[schema(value_type = i64, minimum = 1, maximum = 9007199254740991_i64, example = 5)]
+    #[serde(deserialize_with = "Amount::count")]
     quantity: Amount,
 }
 
@@ -51,6 +53,7 @@ struct NewOrder {
 struct NewLine {
     sku: Id,
     #[schema(value_type = i64, minimum = 1, maximum = 9007199254740991_i64, example = 1)]
+    #[serde(deserialize_with = "Amount::count")]
     quantity: Amount,
 }
 

@@ -104,6 +104,11 @@ impl<const MIN: i64> Whole<MIN> {
     pub fn get(self) -> i64 {
         self.0
     }
+
+    /// Reads a count of items, for which `5.0` can mean nothing but 5.
+    pub(crate) fn count<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_i64(WholeVisitor { money: false })
+    }
 }
 
 impl<const MIN: i64> TryFrom<i64> for Whole<MIN> {
@@ -119,18 +124,32 @@ impl<const MIN: i64> TryFrom<i64> for Whole<MIN> {
 
 impl<'de, const MIN: i64> Deserialize<'de> for Whole<MIN> {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        deserializer.deserialize_i64(WholeVisitor)
+        deserializer.deserialize_i64(WholeVisitor { money: true })
     }
 }
 
-/// Refuses `5.00` along with `5.25`: whoever writes it may not mean minor units.
-struct WholeVisitor<const MIN: i64>;
+/// For money it refuses `5.00` along with `5.25`: whoever writes it may not mean minor units.
+struct WholeVisitor<const MIN: i64> {
+    money: bool,
+}
 
 impl<const MIN: i64> Visitor<'_> for WholeVisitor<MIN> {
     type Value = Whole<MIN>;
 
     fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "a whole number from {MIN} to {MAX_NUMBER}, with no quotes or decimal point")
+        write!(f, "a whole number from {MIN} to {MAX_NUMBER}, with no quotes")?;
+        if self.money {
+            f.write_str(" or decimal point, as money is in minor units")
+        } else {
+            Ok(())
+        }
+    }
+
+    fn visit_f64<E: de::Error>(self, number: f64) -> Result<Self::Value, E> {
+        match !self.money && number.fract() == 0.0 && number.abs() <= MAX_NUMBER as f64 {
+            true => self.visit_i64(number as i64),
+            false => Err(E::invalid_value(de::Unexpected::Float(number), &self)),
+        }
     }
 
     fn visit_i64<E: de::Error>(self, number: i64) -> Result<Self::Value, E> {

@@ -1,4 +1,5 @@
-//! Reading what is committed, with no lock. No write may depend on what these return.
+//! Reading what is committed, with no lock. A write may depend on it only under a claim that
+//! was made before the read.
 
 use std::time::Duration;
 

@@ -51,6 +51,12 @@ async fn bad_input_changes_nothing() -> Result<()> {
         (quantity("1").header("Fault-Pause", "1s"), 403, "faults-not-allowed", "--allow-faults"),
         (client.transfer("a", "a", 1), 422, "invalid", "same account"),
         (client.post("/accounts/a/debits", &json!({ "amount": -5 })), 422, "invalid", "amount"),
+        (
+            client.post("/accounts/a/debits", &json!({ "amount": 5.0 })),
+            422,
+            "invalid",
+            "minor units",
+        ),
         (client.put("/items/b", &json!({ "stock": -1 })), 422, "invalid", "stock"),
         (client.put("/items/%FF", &json!({ "stock": 1 })), 400, "malformed", "UTF-8"),
         (client.get(&format!("/items/{long}")), 422, "invalid", "200 bytes"),
@@ -77,7 +83,7 @@ async fn ordinary_variations_are_accepted() -> Result<()> {
     let instance = rig::plain().await?;
     let client = instance.client();
     client.create_item("a", 500).await?;
-    let body = format!("\u{feff}\r\n{}\r\n", order_of(&[("a", "1"); 100]));
+    let body = format!("\u{feff}\r\n{}\r\n", order_of(&[("a", "1.0"); 100]));
     for label in ["Application/JSON; charset=utf-8", "application/x-www-form-urlencoded"] {
         let call = client.call(Method::POST, "/orders").header("Content-Type", label);
         let order = call.body(&*body).send().await?.expect(201)?;

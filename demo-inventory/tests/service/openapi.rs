@@ -27,5 +27,15 @@ async fn schemathesis_finds_no_mismatch() -> Result<()> {
     sandbox.spawn(command.env("no_proxy", "*"))?;
     let status = eventually_within(LIMIT, "it ends", || sandbox.wait()).await?;
     ensure!(status.success(), "{}", sandbox.log());
+
+    // Some valid input gets 422, so a schema whose every instance did would go unnoticed above.
+    let creations = ["/items/{sku}", "/accounts/{id}", "/orders"].map(|route| (route, 201));
+    let changes =
+        ["/items/{sku}/restocks", "/accounts/{id}/debits", "/accounts/{id}/credits", "/transfers"];
+    for (route, status) in creations.into_iter().chain(changes.map(|route| (route, 404))) {
+        let series =
+            format!(r#"inventory_request_seconds_count{{route="{route}",status="{status}"}}"#);
+        ensure!(instance.client().metric(&series).await? > 0.0, "{route} accepted no body");
+    }
     Ok(())
 }
