@@ -68,6 +68,7 @@ fn all() -> Vec<Case> {
     let others = [
         (["solo-mysql", "spread-mysql", "contended-mysql"], MySql, Recipe::LeaseRow),
         (["solo-sqlite", "spread-sqlite", "contended-sqlite"], Sqlite, Recipe::LeaseRow),
+        (["solo-pooled", "spread-pooled", "contended-pooled"], Postgres, Recipe::PooledLeaseRow),
         (["solo-advisory", "spread-advisory", "contended-advisory"], Postgres, Recipe::Advisory),
     ];
     for (names, backend, theirs) in others {

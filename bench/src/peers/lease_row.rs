@@ -2,7 +2,7 @@
 //!
 //! The row is made once and stays, so a failed attempt writes nothing. Each task has a connection
 //! of its own, which saves it the waits and pings of a pool. On SQLite a client's tasks share one,
-//! since its writers would otherwise sleep in the busy handler.
+//! since its writers would otherwise sleep in the busy handler. [`connect_pooled`] is the everyday form.
 
 use std::sync::Arc;
 use std::time::{Duration, UNIX_EPOCH};
@@ -11,7 +11,7 @@ use anyhow::{Result, ensure};
 use async_trait::async_trait;
 use fenced_tests::servers::Kind;
 use sqlx::sqlite::{SqliteConnectOptions, SqliteJournalMode, SqliteSynchronous};
-use sqlx::{Connection as _, MySqlConnection, PgConnection, SqliteConnection};
+use sqlx::{Connection as _, MySqlConnection, PgConnection, PgPool, SqliteConnection};
 use tokio::sync::Mutex;
 
 use super::{Client, Lock, TTL};
@@ -38,6 +38,7 @@ const FREE: Statement = Statement(
 pub struct Table {
     place: Place,
     shared: Option<Arc<Mutex<Connection>>>,
+    pool: Option<PgPool>,
 }
 
 pub async fn connect(place: &Place) -> Result<Table> {
@@ -45,15 +46,22 @@ pub async fn connect(place: &Place) -> Result<Table> {
     let mut connection = Connection::open(place).await?;
     connection.run(&Statement(create, create), &[], None).await?;
     let shared = (place.kind == Kind::Sqlite).then(|| Arc::new(Mutex::new(connection)));
-    Ok(Table { place: place.clone(), shared })
+    Ok(Table { place: place.clone(), shared, pool: None })
+}
+
+/// On Postgres, through one sqlx pool with its default settings.
+pub async fn connect_pooled(place: &Place) -> Result<Table> {
+    let pool = Some(PgPool::connect(&place.link.for_sqlx()).await?);
+    Ok(Table { pool, ..connect(place).await? })
 }
 
 #[async_trait]
 impl Client for Table {
     async fn prepare(&self, name: &str) -> Result<Box<dyn Lock>> {
-        let connection = match &self.shared {
-            Some(shared) => shared.clone(),
-            None => Arc::new(Mutex::new(Connection::open(&self.place).await?)),
+        let connection = match (&self.shared, &self.pool) {
+            (Some(shared), _) => shared.clone(),
+            (_, Some(pool)) => Arc::new(Mutex::new(Connection::Pool(pool.clone()))),
+            _ => Arc::new(Mutex::new(Connection::open(&self.place).await?)),
         };
         let lease = Lease { connection, name: name.into(), owner: fastrand::i64(1..) };
         lease.run(&ADD, &[]).await?;
@@ -94,6 +102,7 @@ impl Lock for Lease {
 
 enum Connection {
     Postgres(PgConnection),
+    Pool(PgPool),
     MySql(MySqlConnection),
     Sqlite(SqliteConnection),
 }
@@ -126,6 +135,7 @@ impl Connection {
         }
         Ok(match self {
             Self::Postgres(connection) => changed!(connection, sql.0),
+            Self::Pool(pool) => changed!(&*pool, sql.0),
             Self::Sqlite(connection) => changed!(connection, sql.0),
             Self::MySql(connection) => changed!(connection, sql.1),
         })

@@ -47,6 +47,7 @@ pub enum Recipe {
     ZooKeeperClient,
     Rslock,
     LeaseRow,
+    PooledLeaseRow,
     Advisory,
 }
 
@@ -68,6 +69,7 @@ impl Recipe {
             Self::ZooKeeperClient => "zookeeper-client's lock",
             Self::Rslock => "rslock, 2 ms retry",
             Self::LeaseRow => "lease row, 1 ms poll",
+            Self::PooledLeaseRow => "lease row through a pool",
             Self::Advisory => "pg_advisory_lock",
         }
     }
@@ -80,6 +82,7 @@ impl Recipe {
             Self::ZooKeeperClient => Box::new(zookeeper::connect(place).await?),
             Self::Rslock => Box::new(redis::connect(place)),
             Self::LeaseRow => Box::new(lease_row::connect(place).await?),
+            Self::PooledLeaseRow => Box::new(lease_row::connect_pooled(place).await?),
             Self::Advisory => Box::new(advisory::Advisory(place.link.for_sqlx())),
         })
     }
