@@ -35,7 +35,7 @@ pub struct Options {
     /// Only these lock back ends, separated by commas
     #[arg(long, value_name = "NAME", value_delimiter = ',', ignore_case = true)]
     pub backend: Vec<Kind>,
-    /// How long each side runs in a round [default: 1500ms, or 750ms with --quick]
+    /// How long each side runs in a round [default: 1500ms, or 600ms with --quick]
     #[arg(long, value_name = "DUR", value_parser = length)]
     duration: Option<Duration>,
     /// Rounds per row [default: 5, or 3 with --quick, and half that for rows without a goal]
@@ -59,7 +59,7 @@ pub enum Child {
 
 impl Options {
     pub fn pace(&self) -> Pace {
-        let (rounds, millis, warm_up) = if self.quick { (3, 750, 20) } else { (5, 1500, 30) };
+        let (rounds, millis, warm_up) = if self.quick { (3, 600, 20) } else { (5, 1500, 30) };
         Pace {
             length: self.duration.unwrap_or(Duration::from_millis(millis)),
             rounds: self.rounds.unwrap_or(rounds),

@@ -37,6 +37,7 @@ pub struct Case {
 #[derive(Clone, Copy)]
 enum Work {
     Locks { shape: Shape, ours: Recipe, theirs: Recipe },
+    AfterBurst,
     Guard,
     Orders { items: u32, theirs: Way },
     TwoInstances,
@@ -85,6 +86,7 @@ fn all() -> Vec<Case> {
             Work::Locks { shape: Shape::CONTENDED, ours, theirs },
         );
     }
+    add("contended-after", Etcd, None, Work::AfterBurst);
     add("hot-two-instances", Etcd, Some(Goal::ShareAtLeast(0.25)), Work::TwoInstances);
 
     for (backend, _) in LOCK_TARGETS {
@@ -124,7 +126,9 @@ impl Case {
     /// The servers that it needs.
     pub fn servers(&self) -> Vec<Kind> {
         match self.work {
-            Work::Locks { .. } | Work::Waiters | Work::LockMemory => vec![self.backend],
+            Work::Locks { .. } | Work::AfterBurst | Work::Waiters | Work::LockMemory => {
+                vec![self.backend]
+            }
             _ => vec![self.backend, Postgres],
         }
     }
@@ -141,6 +145,7 @@ impl Case {
             Work::Locks { shape, ours, theirs } => {
                 locking::against(rig, backend, shape, [ours, theirs], pace).await
             }
+            Work::AfterBurst => locking::after_burst(rig, backend, pace).await,
             Work::Guard => guard::against_unguarded(rig, pace).await,
             Work::Orders { items, theirs } => orders::against(rig, items, theirs, pace).await,
             Work::TwoInstances => orders::two_instances(rig, pace).await,

@@ -10,6 +10,7 @@ pub struct Rig {
     /// One that did not start fails the rows that need it, and no others.
     servers: BTreeMap<Kind, Result<Server>>,
     postgres_databases: Vec<Link>,
+    etcd_was_used: bool,
     pub jvm_is_warm: bool,
 }
 
@@ -27,7 +28,7 @@ impl Rig {
         let start = async |kind| (kind, Server::builder(kind).benchmark().start().await);
         let servers = join_all(kinds.collect::<BTreeSet<_>>().into_iter().map(start)).await;
         let servers = servers.into_iter().collect();
-        Self { servers, postgres_databases: Vec::new(), jvm_is_warm: false }
+        Self { servers, postgres_databases: Vec::new(), etcd_was_used: false, jvm_is_warm: false }
     }
 
     pub async fn versions(&self) -> Result<String> {
@@ -41,6 +42,7 @@ impl Rig {
     pub async fn place(&mut self, kind: Kind) -> Result<Place> {
         let server = self.server(kind)?;
         let (link, address) = (server.database_link().await?, server.address().to_string());
+        self.etcd_was_used |= kind == Kind::Etcd;
         if kind == Kind::Postgres {
             self.postgres_databases.push(link.clone());
         }
@@ -48,7 +50,11 @@ impl Rig {
     }
 
     /// Drops the last row's databases, whose vacuuming would otherwise be charged to the next.
+    /// It also replaces etcd, whose reads stay slower for good after a burst of writes.
     pub async fn tidy(&mut self) -> Result<()> {
+        if std::mem::take(&mut self.etcd_was_used) {
+            self.server(Kind::Etcd)?.wipe_and_restart().await?;
+        }
         for link in std::mem::take(&mut self.postgres_databases) {
             let drop = format!("DROP DATABASE {} WITH (FORCE)", link.database_name());
             self.server(Kind::Postgres)?.execute(&drop).await?;

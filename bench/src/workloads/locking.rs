@@ -42,6 +42,15 @@ pub async fn against(
     Ok(Outcome::new(theirs.name(), unit, rounds::duel(our_side, their_side, pace).await?))
 }
 
+/// The contended workload, on a server that has just served the spread one.
+pub async fn after_burst(rig: &mut Rig, backend: Kind, pace: Pace) -> Result<Outcome> {
+    let mut crowd = Crowd::gather(rig, backend, Shape::SPREAD, Recipe::Fenced).await?;
+    let ran = crowd.run(pace.length).await;
+    crowd.close().await;
+    ran?;
+    against(rig, backend, Shape::CONTENDED, [Recipe::Fenced, Recipe::peer(backend)], pace).await
+}
+
 /// Hand-offs with 1,000 waiters against hand-offs with 100.
 pub async fn waiters(rig: &mut Rig, backend: Kind, pace: Pace) -> Result<Outcome> {
     let queue = |tasks_per_client| Shape { clients: 10, tasks_per_client, contended: true };
