@@ -142,26 +142,16 @@ async fn a_holder_that_the_server_puts_back_in_the_queue_has_lost() -> Result<()
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_waiter_that_polls_faster_than_the_server_answers_lets_a_release_through() -> Result<()> {
-    let holder = Mutex::new(None);
-    let locks = scripted(move |op, _| {
-        let mut holder = holder.lock();
-        match op.step {
-            Step::Release => {
-                *holder = None;
-                Reply::Absent
-            }
-            _ if *holder.get_or_insert(op.grant) == op.grant => Reply::Granted(7),
-            _ => Reply::Waiting { recheck: Duration::from_millis(2) },
-        }
+async fn a_waiter_that_polls_faster_than_the_server_answers_lets_others_ask() -> Result<()> {
+    let locks = scripted(|op, _| match op.step {
+        Step::Join | Step::Check => Reply::Waiting { recheck: Duration::from_millis(2) },
+        Step::Try | Step::Release => Reply::Absent,
     });
-    let locks = locks.await?;
-    let held = locks.lock("a").await?;
-    let release = async {
-        sleep(Duration::from_millis(2500)).await;
-        held.release().await
-    };
-    tokio::try_join!(locks.lock_timeout("a", TTL), release).map(drop)
+    let (waiter, other) = locks.await.map(|locks| (locks.clone(), locks))?;
+    tokio::spawn(async move { waiter.lock("a").await });
+    sleep(Duration::from_millis(2500)).await;
+    assert_eq!(other.try_lock("a").await.unwrap_err().kind(), ErrorKind::Busy);
+    Ok(())
 }
 
 #[tokio::test(start_paused = true)]

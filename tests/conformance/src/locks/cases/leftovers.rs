@@ -7,7 +7,10 @@ use std::{
 
 use anyhow::{Result, ensure};
 use futures_util::future::try_join_all;
-use lock_core::backend::{Reply, Step};
+use lock_core::{
+    Guard,
+    backend::{Op, Reply, Step},
+};
 use tokio::time::timeout;
 
 use super::steps::*;
@@ -22,6 +25,7 @@ cases!(
         an_acquire_that_lands_after_its_clean_up_is_removed,
         a_release_that_is_lost_is_sent_again,
         a_repeated_release_leaves_the_next_grant_alone,
+        a_release_of_another_grant_frees_nothing,
     ],
     Proxy: [replies_lost_on_the_network_leave_nothing, requests_held_on_the_network_leave_nothing],
 );
@@ -110,6 +114,23 @@ async fn a_release_that_is_lost_is_sent_again(rig: Rig) -> Result<()> {
     cycle(&locks, NAME).await?;
     ensure!(tap.has_caught(), "no release was lost");
     Ok(rival.try_lock(NAME).await?.release().await?)
+}
+
+/// A back end may have its own path for a lone op, and for a name that no one waits for.
+async fn a_release_of_another_grant_frees_nothing(rig: Rig) -> Result<()> {
+    let ((holder, tap), rival) = (rig.tapped(rig.lasting()).await?, rig.client().await?);
+    let guards = [take(&holder, NAME).await?, take(&holder, "other").await?];
+    let release = |guard: &Guard| Op {
+        step: Step::Release,
+        name: guard.token().name().clone(),
+        grant: fastrand::u128(..).into(),
+    };
+    let ops = guards.each_ref().map(release);
+    for ops in [&ops[..1], &ops[..]] {
+        tap.lease()?.exchange(ops).await?;
+        holds(&guards[0], &rival).await?;
+    }
+    Ok(())
 }
 
 async fn a_repeated_release_leaves_the_next_grant_alone(rig: Rig) -> Result<()> {
