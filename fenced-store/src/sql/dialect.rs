@@ -138,7 +138,6 @@ macro_rules! run_text {
 pub(super) use run_text;
 
 /// Reads one number, or 0 for `NULL`.
-#[cfg(any(feature = "mysql", feature = "postgres"))]
 pub async fn number<DB: Dialect>(connection: &mut Conn<DB>, expression: &str) -> Result<i64> {
     Ok(number_in(DB::run(connection, select_number(expression)).await?.0))
 }
