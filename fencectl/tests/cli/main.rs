@@ -10,9 +10,17 @@ mod schema;
 mod terminal;
 mod usage;
 
-use fenced_tests::runner::Suite;
+use std::sync::Arc;
 
-fn main() -> std::process::ExitCode {
+use fenced_tests::runner::Suite;
+use signal_hook::consts::{SIGHUP, SIGINT};
+
+fn main() -> anyhow::Result<std::process::ExitCode> {
+    // A background job or `nohup` starts with these ignored, and the commands would inherit that.
+    // A handler is not inherited. Ctrl-C still ends the tests.
+    signal_hook::flag::register_conditional_default(SIGINT, Arc::new(true.into()))?;
+    signal_hook::flag::register(SIGHUP, Arc::default())?;
+
     let mut suite = Suite::new();
     usage::register(&mut suite);
     run::register(&mut suite);
@@ -22,5 +30,5 @@ fn main() -> std::process::ExitCode {
     schema::register(&mut suite);
     protect::register(&mut suite);
     recovery::register(&mut suite);
-    suite.run()
+    Ok(suite.run())
 }
