@@ -44,10 +44,7 @@ pub async fn against(
 
 /// The contended workload, on a server that has just served the spread one.
 pub async fn after_burst(rig: &mut Rig, backend: Kind, pace: Pace) -> Result<Outcome> {
-    let mut crowd = Crowd::gather(rig, backend, Shape::SPREAD, Recipe::Fenced).await?;
-    let ran = crowd.run(pace.length).await;
-    crowd.close().await;
-    ran?;
+    exercise(rig, backend, Shape::SPREAD, Recipe::Fenced, pace.length).await?;
     against(rig, backend, Shape::CONTENDED, [Recipe::Fenced, Recipe::peer(backend)], pace).await
 }
 
@@ -64,13 +61,24 @@ pub async fn waiters(rig: &mut Rig, backend: Kind, pace: Pace) -> Result<Outcome
 pub async fn warm(rig: &mut Rig, backend: Kind, length: Duration) -> Result<()> {
     for (shape, part) in [(Shape::SPREAD, 0.3), (Shape::CONTENDED, 0.15)] {
         for recipe in [Recipe::Fenced, Recipe::peer(backend)] {
-            let mut crowd = Crowd::gather(rig, backend, shape, recipe).await?;
-            let ran = crowd.run(length.mul_f64(part)).await;
-            crowd.close().await;
-            ran?;
+            exercise(rig, backend, shape, recipe, length.mul_f64(part)).await?;
         }
     }
     Ok(())
+}
+
+/// Loads the server, and measures nothing.
+async fn exercise(
+    rig: &mut Rig,
+    backend: Kind,
+    shape: Shape,
+    recipe: Recipe,
+    length: Duration,
+) -> Result<()> {
+    let mut crowd = Crowd::gather(rig, backend, shape, recipe).await?;
+    let ran = crowd.run(length).await;
+    crowd.close().await;
+    ran.map(drop)
 }
 
 struct Crowd {
