@@ -42,8 +42,8 @@ fn sqlstate_kind(state: &str) -> ErrorKind {
         "55P03" | "57014" => ErrorKind::Busy,
         // A read-only standby, and the idle-in-transaction timeout.
         "25006" | "25P03" => ErrorKind::Unavailable,
-        // A missing privilege, and a missing database.
-        "42501" | "3D000" => ErrorKind::Invalid,
+        // A missing privilege, a missing database, and a set-up that Fenced's own routines refuse.
+        "42501" | "3D000" | "FN003" => ErrorKind::Invalid,
         _ => match state.get(..2) {
             // Connection, resource, shutdown and system errors.
             Some("08" | "53" | "57" | "58") => ErrorKind::Unavailable,

@@ -1,9 +1,13 @@
-//! What the SQL lock back ends and the SQL stores share: sqlx errors sorted by kind, and
-//! connection options from a [`Url`](crate::Url).
+//! What the SQL lock back ends and the SQL stores share: sqlx errors sorted by kind,
+//! connection options from a [`Url`](crate::Url), and the search for their tables on Postgres.
 
 mod error;
+mod home;
 mod options;
 
+pub use self::home::Home;
+#[cfg(feature = "sqlx-postgres")]
+pub use self::home::in_schema;
 #[allow(unused_imports, reason = "each function needs its driver's feature")]
 pub use self::options::*;
 #[cfg(any(feature = "mysql", feature = "postgres", feature = "sqlite"))]

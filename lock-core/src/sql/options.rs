@@ -11,9 +11,13 @@ pub fn postgres_options(url: &Url) -> Result<sqlx::postgres::PgConnectOptions> {
     use sqlx::postgres::{PgConnectOptions, PgSslMode};
     const KNOWN: &str = "sslmode ssl-mode sslrootcert ssl-root-cert ssl-ca sslcert ssl-cert \
         sslkey ssl-key statement-cache-capacity host hostaddr port dbname user password \
-        application_name options";
+        application_name options fenced_schema";
 
     let mut options: PgConnectOptions = for_sqlx(url, Scheme::Postgres, KNOWN)?.parse()?;
+    let known: Vec<_> = KNOWN.split_whitespace().collect();
+    if let Some(schema) = url.expose_params(&known)?.get("fenced_schema") {
+        options = super::in_schema(options, schema)?;
+    }
     if let Some(tls) = url.tls() {
         options = options.ssl_mode(PgSslMode::VerifyFull);
         if let Some(ca) = &tls.ca {
@@ -114,7 +118,7 @@ fn for_sqlx(url: &Url, scheme: Scheme, known: &str) -> Result<String> {
         [host] => host.to_string(),
         _ => return Err(Error::invalid(format!("a {prefix}:// URL takes one host"))),
     };
-    params.retain(|_, value| !value.is_empty());
+    params.retain(|key, value| !value.is_empty() && *key != "fenced_schema");
     let query: Vec<_> =
         params.iter().map(|(key, value)| format!("{key}={}", encode(value))).collect();
     Ok(format!("{prefix}://{login}{host}/{}?{}", encode(url.path()), query.join("&")))
