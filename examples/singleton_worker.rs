@@ -7,6 +7,7 @@ use std::convert::Infallible;
 use std::time::Duration;
 
 use anyhow::{Context, ensure};
+use fenced_store::ErrorKind::OutcomeUnknown;
 use fenced_store::{Claim, Fenced, MemoryDb, Result, Store};
 use lock_core::{Locks, Memory};
 use tokio::sync::mpsc::{Sender, channel};
@@ -22,7 +23,8 @@ async fn worker(
     loop {
         match lead(&fenced, name, &report).await {
             Ok(()) => println!("{name} lost the lock and stopped"),
-            Err(error) if error.kind().is_transient() => {
+            // After an unknown outcome too, as the next turn starts from the stored cursor.
+            Err(error) if error.kind().is_transient() || error.kind() == OutcomeUnknown => {
                 println!("{name} stopped: {error}");
                 tokio::time::sleep(Duration::from_secs(1)).await;
             }
@@ -47,7 +49,7 @@ async fn process(
     name: char,
     report: &Sender<(char, i64)>,
 ) -> Result<Infallible> {
-    let mut cursor = claim.begin().await?.get("cursor").unwrap_or(0);
+    let mut cursor = claim.read().await?.get("cursor").unwrap_or(0);
     loop {
         tokio::time::sleep(Duration::from_millis(20)).await;
         cursor += 1;

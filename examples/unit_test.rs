@@ -9,7 +9,7 @@ use lock_core::{Locks, Memory};
 async fn book(fenced: &Fenced<MemoryDb>, customer: i64, check_card: impl Future) -> Result<bool> {
     fenced
         .run("seat/12A", async |claim| {
-            if claim.begin().await?.get("seat/12A").is_some() {
+            if claim.read().await?.get("seat/12A").is_some() {
                 return Ok(false);
             }
             check_card.await;

@@ -1,17 +1,11 @@
 use std::fmt;
-use std::ops::{Deref, DerefMut};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
-use std::time::Duration;
+use std::sync::atomic::AtomicBool;
 
 use lock_core::{Name, Namespace};
 
-use crate::storage::{Move, Open};
-use crate::store::{STEP_TIMEOUT, within};
-use crate::{Database, Error, ErrorKind, Fence, Result, Store, Token};
-
-/// How long a failed commit may spend on finding out whether it was stale.
-const DIAGNOSIS_TIMEOUT: Duration = Duration::from_secs(2);
+use crate::storage::{Access, Move, Open};
+use crate::{Database, Error, ErrorKind, Fence, Read, Result, Store, Token, Transaction};
 
 /// A transaction's isolation level. The guard holds at every level. SQLite is always serializable.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -24,7 +18,11 @@ pub enum Isolation {
     Serializable,
 }
 
-/// Proof that some tokens have claimed their fences, and the way to a guarded [`Transaction`].
+/// Proof that some tokens have claimed their fences, and the way to a guarded [`Read`] or
+/// [`Transaction`].
+///
+/// It ends when a successor claims, and with the server that took it: after a failover or a restore
+/// it is stale. Once stale, it stays so.
 ///
 /// A fence orders grants, not the work within one. So a claim is not `Clone`, and runs one
 /// transaction at a time:
@@ -35,15 +33,21 @@ pub enum Isolation {
 /// let second = claim.begin().await;
 /// # drop(first); }
 /// ```
-#[must_use = "a claim guards only the transactions that it begins"]
+#[must_use = "a claim guards only its own reads and transactions"]
 pub struct Claim<DB: Database> {
-    store: Store<DB>,
+    pub(crate) store: Store<DB>,
     /// Not empty, of one namespace, sorted by name.
     tokens: Vec<Token>,
-    /// Whether the latest `begin` failed, which is no fault of the work that was to follow.
+    /// Whether the latest `read` or `begin` failed, which is no fault of the work that was to follow.
     pub(crate) shut_out: bool,
     /// Set once a transaction has committed, or may have.
     pub(crate) wrote: Arc<AtomicBool>,
+    /// How many of its transactions are known to have committed.
+    pub(crate) commits: u64,
+    /// Whether the latest commit may still be on its way.
+    pub(crate) in_doubt: bool,
+    /// Its first rejection. A store that loses commits may forget the reason for it.
+    stale: Option<Error>,
 }
 
 impl<DB: Database> Claim<DB> {
@@ -66,7 +70,8 @@ impl<DB: Database> Claim<DB> {
                 return Err(Error::invalid(format!("two different tokens for {:?}", a.name())));
             }
         }
-        Ok(Self { store, tokens, shut_out: false, wrote: Arc::default() })
+        let wrote = Arc::default();
+        Ok(Self { store, tokens, shut_out: false, wrote, commits: 0, in_doubt: false, stale: None })
     }
 
     /// The claimed tokens, in byte order of their names.
@@ -77,6 +82,20 @@ impl<DB: Database> Claim<DB> {
     /// The claimed token for `name`, if there is one.
     pub fn token(&self, name: &str) -> Option<&Token> {
         self.tokens.iter().find(|token| token.name() == name)
+    }
+
+    /// Gives a connection on which to read what a write will depend on. It locks nothing, and
+    /// costs one round trip on top of your statements.
+    ///
+    /// Fails as [`Stale`](ErrorKind::Stale) if a later holder has claimed any of the names. After a
+    /// commit that was cancelled or had an unknown outcome, it first waits for that to end.
+    /// Cancel-safe.
+    pub async fn read(&mut self) -> Result<Read<'_, DB>> {
+        if self.in_doubt {
+            // That transaction holds the fences until it has ended, one way or the other.
+            self.begin().await?.rollback().await?;
+        }
+        Ok(Read { open: self.enter(true, None).await?, claim: self })
     }
 
     /// Begins a guarded transaction at the database's default isolation level.
@@ -93,9 +112,32 @@ impl<DB: Database> Claim<DB> {
     }
 
     async fn open(&mut self, isolation: Option<Isolation>) -> Result<Transaction<'_, DB>> {
-        let open = self.store.open(self, isolation).await;
+        let open = self.enter(false, isolation).await?;
+        self.in_doubt = false;
+        Ok(Transaction { open, claim: self })
+    }
+
+    async fn enter(
+        &mut self,
+        read_only: bool,
+        isolation: Option<Isolation>,
+    ) -> Result<Box<dyn Open<DB>>> {
+        let access = Access { tokens: &self.tokens, read_only, isolation, commits: self.commits };
+        let open = match &self.stale {
+            Some(error) => Err(error.clone()),
+            None => self.store.enter(self, access).await,
+        };
         self.shut_out = open.is_err();
-        Ok(Transaction { open: open?, claim: self })
+        self.remember(&open);
+        open
+    }
+
+    pub(crate) fn remember<T>(&mut self, outcome: &Result<T>) {
+        if let Err(error) = outcome
+            && error.kind() == ErrorKind::Stale
+        {
+            self.stale.get_or_insert_with(|| error.clone());
+        }
     }
 
     pub(crate) fn namespace(&self) -> &Namespace {
@@ -111,76 +153,5 @@ impl<DB: Database> Claim<DB> {
 impl<DB: Database> fmt::Debug for Claim<DB> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Claim").field("tokens", &self.tokens).finish_non_exhaustive()
-    }
-}
-
-/// A transaction that sees all that earlier holders committed, and commits only while no later
-/// holder has claimed.
-///
-/// `&mut *tx` is the driver's own connection, so queries, `query!` and nested savepoints work as
-/// usual. End it with the methods here and never with SQL. Dropping it rolls it back.
-#[must_use = "a transaction that is dropped is rolled back"]
-pub struct Transaction<'c, DB: Database> {
-    open: Box<dyn Open<DB>>,
-    claim: &'c Claim<DB>,
-}
-
-impl<DB: Database> Transaction<'_, DB> {
-    /// The tokens that guard it, in byte order of their names.
-    pub fn tokens(&self) -> &[Token] {
-        self.claim.tokens()
-    }
-
-    /// Commits. `Ok` means that every statement that succeeded is committed.
-    ///
-    /// [`OutcomeUnknown`](ErrorKind::OutcomeUnknown) means that it may be, and any other error that
-    /// nothing was written. If the future is dropped, the outcome is unknown too.
-    pub async fn commit(self) -> Result<()> {
-        let Self { open, claim } = self;
-        let runtime = &claim.store.runtime;
-        let mut committed =
-            runtime.timeout(STEP_TIMEOUT, open.commit()).await.unwrap_or_else(|| {
-                let message = format!("the commit was not answered within {STEP_TIMEOUT:?}");
-                Err(Error::new(ErrorKind::OutcomeUnknown, message))
-            });
-        // To its victim, an eviction looks like a lost connection.
-        if committed.as_ref().is_err_and(|error| error.kind() == ErrorKind::Unavailable)
-            && let Some(Ok(Some(rejection))) =
-                runtime.timeout(DIAGNOSIS_TIMEOUT, claim.store.rejection(claim, "commit")).await
-        {
-            committed = Err(rejection.into());
-        }
-        if committed.as_ref().err().is_none_or(|error| error.kind() == ErrorKind::OutcomeUnknown) {
-            claim.wrote.store(true, Ordering::Release);
-        }
-        let outcome = committed.as_ref().map_or_else(|error| error.kind().as_str(), |()| "ok");
-        metrics::counter!("fenced_commits_total", "outcome" => outcome).increment(1);
-        committed
-    }
-
-    /// Rolls back, and waits for that. It is the cheapest end for a transaction that only read.
-    /// If the future is dropped, the rollback goes on in the background.
-    pub async fn rollback(self) -> Result<()> {
-        within(&*self.claim.store.runtime, self.open.rollback()).await
-    }
-}
-
-impl<DB: Database> Deref for Transaction<'_, DB> {
-    type Target = DB::Connection;
-
-    fn deref(&self) -> &Self::Target {
-        self.open.connection()
-    }
-}
-
-impl<DB: Database> DerefMut for Transaction<'_, DB> {
-    fn deref_mut(&mut self) -> &mut Self::Target {
-        self.open.connection_mut()
-    }
-}
-
-impl<DB: Database> fmt::Debug for Transaction<'_, DB> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Transaction").field("tokens", &self.tokens()).finish_non_exhaustive()
     }
 }

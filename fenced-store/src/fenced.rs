@@ -103,8 +103,7 @@ impl<DB: Database> Fenced<DB> {
     /// fence came before it, and should have had a lower number.
     async fn diagnose(&self, rejection: Rejection) -> Error {
         let Rejection { token, fence } = &rejection;
-        let revoked = fence.grant.is_none() && fence.number == token.number();
-        if revoked || !self.locks.confirm(token).await.unwrap_or(false) {
+        if rejection.is_revoked() || !self.locks.confirm(token).await.unwrap_or(false) {
             return rejection.into();
         }
         metrics::counter!("fenced_regressions_total").increment(1);
@@ -140,17 +139,20 @@ impl<DB: Database> Fenced<DB> {
     }
 
     /// Ends the current grant of `name`, and makes sure that no holder so far can write once this
-    /// returns. That includes one whose lease has lapsed with no successor. Returns the current
-    /// grant's token, or `None` if the lock was free.
+    /// returns. That includes one whose lease has lapsed with no successor, whether or not it has
+    /// claimed. Returns the current grant's token, or `None` if the lock was free.
     ///
     /// If it fails or is cancelled, the grant may have ended without being revoked: call it again.
     pub async fn break_lock(&self, name: impl AsRef<str>) -> Result<Option<Token>> {
         let (namespace, name) = (self.locks.namespace(), Name::new(name.as_ref())?);
-        // Read first, so that it cannot be the claim of a later grant than the one that is ended.
+        // Both are read first, so that neither can be of a later grant than the one that is ended.
         let fence = self.store.fence(namespace, &name).await?;
+        let issued = self.locks.watermark().await?;
         let token = self.locks.break_lock(&name).await?;
-        let claimed = fence.grant.map(|_| fence.number);
-        if let Some(number) = claimed.max(token.as_ref().map(Token::number)) {
+        // The fence is 5. A is granted 7, freezes before its claim, and its lease lapses. Now no
+        // one knows of 7, except that the issuer has come at least that far.
+        let number = token.as_ref().map_or(issued, Token::number).max(fence.number);
+        if number > 0 {
             let revoked = self.store.revoke_up_to(namespace, &name, number).await;
             revoked.map_err(|error| error.context("the grant is over, but is not revoked"))?;
         }

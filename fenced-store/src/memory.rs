@@ -8,7 +8,7 @@ use async_trait::async_trait;
 use lock_core::{Finding, Name, Namespace};
 use parking_lot::Mutex;
 
-use crate::storage::{Move, Open, Storage};
+use crate::storage::{Access, Move, Open, Storage};
 use crate::{Database, Error, Fence, Isolation, Result, Source, Token};
 
 /// A guarded map from strings to integers, for unit tests. Clones share their contents.
@@ -17,7 +17,8 @@ pub struct MemoryDb(Arc<Mutex<State>>);
 
 #[derive(Default)]
 struct State {
-    values: BTreeMap<String, i64>,
+    /// Shared with the reads that are open, and copied when it changes under one.
+    values: Arc<BTreeMap<String, i64>>,
     namespaces: BTreeMap<Namespace, Fences>,
     /// The open transactions. Each keeps the fences of its tokens from moving.
     open: BTreeMap<u64, Vec<Token>>,
@@ -65,12 +66,12 @@ impl MemoryDb {
 
     /// Writes a value outside any guard, to set a test up.
     pub fn set(&self, key: impl Into<String>, value: i64) {
-        self.0.lock().values.insert(key.into(), value);
+        Arc::make_mut(&mut self.0.lock().values).insert(key.into(), value);
     }
 
     /// Every committed value.
     pub fn snapshot(&self) -> BTreeMap<String, i64> {
-        self.0.lock().values.clone()
+        BTreeMap::clone(&self.0.lock().values)
     }
 }
 
@@ -118,20 +119,28 @@ impl Storage<MemoryDb> for MemoryDb {
     async fn begin(
         &self,
         tokens: &[Token],
-        _: Option<Isolation>,
+        isolation: Option<Isolation>,
     ) -> Result<Option<Box<dyn Open<Self>>>> {
+        self.enter(Access::new(tokens, isolation)).await
+    }
+
+    async fn enter(&self, access: Access<'_>) -> Result<Option<Box<dyn Open<Self>>>> {
+        let Access { tokens, read_only, .. } = access;
         let mut state = self.0.lock();
         let may_enter = |token: &Token| {
             state.fence(token.namespace(), token.name()) == Fence::of(token)
-                && state.user(token.namespace(), token.name()).is_none()
+                && (read_only || state.user(token.namespace(), token.name()).is_none())
         };
         if !tokens.iter().all(may_enter) {
             return Ok(None);
         }
         state.begun += 1;
-        let id = state.begun;
-        state.open.insert(id, tokens.to_vec());
-        Ok(Some(Box::new(MemoryConnection { db: self.clone(), id, writes: BTreeMap::new() })))
+        let (id, snapshot) = (state.begun, read_only.then(|| state.values.clone()));
+        if !read_only {
+            state.open.insert(id, tokens.to_vec());
+        }
+        let writes = BTreeMap::new();
+        Ok(Some(Box::new(MemoryConnection { db: self.clone(), id, snapshot, writes })))
     }
 
     async fn fences(&self, namespace: &Namespace, names: &[Name]) -> Result<Vec<Fence>> {
@@ -180,16 +189,22 @@ impl Storage<MemoryDb> for MemoryDb {
 pub struct MemoryConnection {
     db: MemoryDb,
     id: u64,
+    /// For a read: the values as they were when it was admitted.
+    snapshot: Option<Arc<BTreeMap<String, i64>>>,
     writes: BTreeMap<String, i64>,
 }
 
 impl MemoryConnection {
     /// Reads a value.
     pub fn get(&self, key: &str) -> Option<i64> {
-        self.writes.get(key).copied().or_else(|| self.db.get(key))
+        match &self.snapshot {
+            Some(snapshot) => snapshot.get(key).copied(),
+            None => self.writes.get(key).copied().or_else(|| self.db.get(key)),
+        }
     }
 
-    /// Writes a value, which others see once the transaction commits.
+    /// Writes a value, which others see once the transaction commits. In a
+    /// [`Read`](crate::Read) it has no effect.
     pub fn set(&mut self, key: impl Into<String>, value: i64) {
         self.writes.insert(key.into(), value);
     }
@@ -212,7 +227,7 @@ impl Open<MemoryDb> for MemoryConnection {
             .open
             .remove(&self.id)
             .ok_or_else(|| Error::unavailable("the transaction was evicted"))?;
-        state.values.extend(writes);
+        Arc::make_mut(&mut state.values).extend(writes);
         Ok(())
     }
 

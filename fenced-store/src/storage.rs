@@ -27,6 +27,17 @@ pub trait Source: Send {
 
     /// Prepares whatever the fences need.
     fn into_storage(self) -> impl Future<Output = Result<Arc<dyn Storage<Self::Database>>>> + Send;
+
+    /// Like [`into_storage`](Self::into_storage), but fails where that would create or upgrade
+    /// something. The default suits a store that has nothing to prepare.
+    fn into_existing_storage(
+        self,
+    ) -> impl Future<Output = Result<Arc<dyn Storage<Self::Database>>>> + Send
+    where
+        Self: Sized,
+    {
+        self.into_storage()
+    }
 }
 
 impl<DB: Database> Source for Arc<dyn Storage<DB>> {
@@ -42,7 +53,8 @@ impl<DB: Database> Source for Arc<dyn Storage<DB>> {
 pub struct Fence {
     /// The highest token number seen. For a name with no record, the namespace's prune floor.
     pub number: i64,
-    /// The grant that may write. `None` once it was revoked or pruned.
+    /// The grant that may write. `None` once it was revoked or pruned, and after a failover or a
+    /// restore of the store.
     pub grant: Option<GrantId>,
 }
 
@@ -71,7 +83,32 @@ pub struct Move {
     pub to: Fence,
 }
 
+/// A claim's request for a guarded read or transaction.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct Access<'a> {
+    /// They share a namespace and are sorted by name.
+    pub tokens: &'a [Token],
+    /// Whether it is for a [`Read`](crate::Read), which need not keep the fences from moving.
+    pub read_only: bool,
+    /// The level of a transaction, unless it is the default.
+    pub isolation: Option<Isolation>,
+    /// How many transactions the claim has committed. A store that has fewer has lost some.
+    pub commits: u64,
+}
+
+impl<'a> Access<'a> {
+    /// A claim's first transaction.
+    pub fn new(tokens: &'a [Token], isolation: Option<Isolation>) -> Self {
+        Self { tokens, read_only: false, isolation, commits: 0 }
+    }
+}
+
 /// The fences of one database, and the transactions that they guard.
+///
+/// Where the database has several servers, each step must run on the primary or fail as
+/// [`Unavailable`](crate::ErrorKind::Unavailable), and a fence that an earlier primary moved must
+/// count as having no grant.
 #[async_trait]
 pub trait Storage<DB: Database>: Send + Sync + 'static {
     /// Makes each move that its fence [admits](Fence::admits), durably, and returns the fences as
@@ -104,6 +141,14 @@ pub trait Storage<DB: Database>: Send + Sync + 'static {
         isolation: Option<Isolation>,
     ) -> Result<Option<Box<dyn Open<DB>>>>;
 
+    /// Serves each of a claim's reads and transactions, and answers as [`begin`](Self::begin) does.
+    ///
+    /// The default runs both as transactions. Override it to make reads cheaper, or to fail as
+    /// [`Stale`](crate::ErrorKind::Stale) when the claim's commits have been lost.
+    async fn enter(&self, access: Access<'_>) -> Result<Option<Box<dyn Open<DB>>>> {
+        self.begin(access.tokens, access.isolation).await
+    }
+
     /// The committed fences of `names`, without waiting for any transaction.
     async fn fences(&self, namespace: &Namespace, names: &[Name]) -> Result<Vec<Fence>>;
 
@@ -119,9 +164,15 @@ pub trait Storage<DB: Database>: Send + Sync + 'static {
 
     /// Reports on the settings and privileges that the guard depends on.
     async fn check(&self) -> Result<Vec<Finding>>;
+
+    /// The SQL schema of the store's own tables, quoted, if it has any.
+    #[doc(hidden)]
+    fn schema(&self) -> Option<String> {
+        None
+    }
 }
 
-/// An open guarded transaction. Dropping it rolls it back.
+/// An open guarded transaction or read. Dropping it rolls it back.
 #[async_trait]
 pub trait Open<DB: Database>: Send {
     /// The connection that the transaction runs on.

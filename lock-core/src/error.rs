@@ -10,8 +10,8 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 pub enum ErrorKind {
     /// The grant is over and this transaction wrote nothing. Start again from the lock.
     Stale,
-    /// The commit was sent and no answer came, so it may have taken effect. Find out inside a new
-    /// guarded transaction: a plain read could run ahead of a commit that is still on its way.
+    /// The commit was sent and no answer came, so it may have taken effect. Find out by a guarded
+    /// read or transaction: a plain read could run ahead of a commit that is still on its way.
     OutcomeUnknown,
     /// The database gave up on the transaction (a deadlock, a serialization failure) and it wrote
     /// nothing. Run it again.
@@ -30,11 +30,13 @@ pub enum ErrorKind {
 }
 
 impl ErrorKind {
-    /// Whether the same call may succeed later with no one's help.
+    /// Whether the call had no effect, and may succeed later with no one's help. So it is safe to
+    /// retry on.
     ///
-    /// After [`OutcomeUnknown`](Self::OutcomeUnknown), only idempotent work is safe to repeat.
+    /// It is false for [`OutcomeUnknown`](Self::OutcomeUnknown), where a retry could do the work
+    /// twice.
     pub fn is_transient(self) -> bool {
-        !matches!(self, Self::Invalid | Self::Regressed | Self::Other)
+        matches!(self, Self::Stale | Self::Conflict | Self::Busy | Self::Unavailable)
     }
 
     /// A short lower-case label, for metrics and logs.

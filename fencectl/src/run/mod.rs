@@ -221,6 +221,8 @@ impl<DB: SqlDatabase> Run<'_, DB> {
 
 /// Recording twice is harmless, so a commit with an unknown outcome is simply repeated.
 async fn record<DB: SqlDatabase>(job: &Job, claim: Claim<DB>) -> Result<()> {
+    use ErrorKind::{Busy, Conflict, OutcomeUnknown, Unavailable};
+
     let claim = tokio::sync::Mutex::new(claim);
     let attempt = || async {
         let mut claim = claim.lock().await;
@@ -230,7 +232,7 @@ async fn record<DB: SqlDatabase>(job: &Job, claim: Claim<DB>) -> Result<()> {
     };
     attempt
         .retry(ExponentialBuilder::new())
-        .when(|error| error.kind().is_transient() && error.kind() != ErrorKind::Stale)
+        .when(|error| matches!(error.kind(), Busy | Conflict | OutcomeUnknown | Unavailable))
         .notify(|error, _| output::note(format_args!("cannot record the job yet: {error}")))
         .await
 }

@@ -99,7 +99,8 @@ async fn batch<DB: Database, H: Handler<DB>>(
         let mut jobs: Vec<_> = requests.into_iter().zip(callers).map(rejoin).collect();
         // A lock timeout in the handler may be one request's too, but each try is slow.
         let timed_out = error.kind() == ErrorKind::Busy && !claim.shut_out;
-        if error.kind().is_transient() && !(timed_out && runtime.now() < deadline) {
+        let interrupted = error.kind().is_transient() || error.kind() == ErrorKind::OutcomeUnknown;
+        if interrupted && !(timed_out && runtime.now() < deadline) {
             // The parts that have not run are in no doubt, whatever became of this one.
             let skipped =
                 error.recast(ErrorKind::Unavailable, "an earlier part of the batch failed");

@@ -29,10 +29,17 @@ pub struct Store<DB: Database> {
 impl<DB: Database> Store<DB> {
     /// Puts the guard on your sqlx pool, or on a [`MemoryDb`](crate::MemoryDb).
     ///
-    /// Its tables are created if they are missing. Where they exist, privileges on their data are
-    /// enough. Cancel-safe.
+    /// Its tables and routines are created if they are missing, and upgraded if they are older.
+    /// Where they are current, privileges on their data are enough. A server on which the guard
+    /// cannot work is refused. Cancel-safe.
     pub async fn new(source: impl Source<Database = DB>) -> Result<Self> {
         Self::with_runtime(source, runtime::tokio()).await
+    }
+
+    /// Like [`new`](Self::new), but it never runs DDL: it fails unless the tables and routines are
+    /// there and current. Cancel-safe.
+    pub async fn open(source: impl Source<Database = DB>) -> Result<Self> {
+        Self::new(within(&*runtime::tokio(), source.into_existing_storage()).await?).await
     }
 
     /// Like [`new`](Self::new), on another clock and spawner, for simulation.
@@ -71,7 +78,7 @@ impl<DB: Database> Store<DB> {
         let fences = fences.instrument(tracing::debug_span!("fence.claim")).await?;
         metrics::histogram!("fenced_claim_seconds")
             .record(self.runtime.now().saturating_sub(started));
-        Ok(Rejection::among(claim.tokens(), &fences, "claim").map_or(Ok(claim), Err))
+        Ok(self.judge(&claim, &fences, "claim").await.map_or(Ok(claim), Err))
     }
 
     /// Picks up a claim that these tokens made earlier, perhaps in another process. It moves no

@@ -5,8 +5,8 @@ use std::time::Duration;
 use lock_core::Namespace;
 
 use super::{Store, only, within};
-use crate::storage::{Move, Open};
-use crate::{Claim, Database, Error, ErrorKind, Fence, Isolation, Result, Token};
+use crate::storage::{Access, Move, Open};
+use crate::{Claim, Database, Error, ErrorKind, Fence, Result, Token};
 
 /// How long a step keeps trying after the grace period, be it blocked or failing.
 const PATIENCE: Duration = Duration::from_secs(4);
@@ -21,13 +21,18 @@ pub(crate) struct Rejection {
 
 impl Rejection {
     /// Finds the first rejected token, and reports it as having been rejected `at` that step.
-    pub fn among(tokens: &[Token], fences: &[Fence], at: &'static str) -> Option<Self> {
+    fn among(tokens: &[Token], fences: &[Fence], at: &'static str) -> Option<Self> {
         let (token, &fence) =
             tokens.iter().zip(fences).find(|(t, fence)| **fence != Fence::of(t))?;
         metrics::counter!("fenced_stale_rejections_total", "at" => at).increment(1);
         let (name, number) = (token.name(), token.number());
         tracing::warn!(?name, number, fence = fence.number, at, "stale token rejected");
         Some(Self { token: token.clone(), fence })
+    }
+
+    /// Whether the fence is at the token's own number, with no grant.
+    pub fn is_revoked(&self) -> bool {
+        self.fence == Fence { number: self.token.number(), grant: None }
     }
 }
 
@@ -37,7 +42,9 @@ impl From<Rejection> for Error {
             Fence { number, .. } if number < token.number() => {
                 "it has not claimed the fence".into()
             }
-            Fence { grant: None, .. } => "it was revoked or pruned".into(),
+            Fence { grant: None, .. } => {
+                "it was revoked or pruned, or claimed before the store's failover or restore".into()
+            }
             Fence { number, .. } => format!("another holder has claimed it with token {number}"),
         };
         let (name, number) = (token.name(), token.number());
@@ -60,15 +67,16 @@ impl<DB: Database> Store<DB> {
         .await
     }
 
-    pub(crate) async fn open(
+    pub(crate) async fn enter(
         &self,
         claim: &Claim<DB>,
-        isolation: Option<Isolation>,
+        access: Access<'_>,
     ) -> Result<Box<dyn Open<DB>>> {
+        let at = if access.read_only { "read" } else { "begin" };
         self.persist(claim.namespace(), &claim.moves(), |_| async move {
-            match self.storage.begin(claim.tokens(), isolation).await? {
+            match self.storage.enter(access).await? {
                 Some(open) => Ok(Some(Ok(open))),
-                None => Ok(self.rejection(claim, "begin").await?.map(Err)),
+                None => Ok(self.rejection(claim, at).await?.map(Err)),
             }
         })
         .await?
@@ -83,7 +91,25 @@ impl<DB: Database> Store<DB> {
     ) -> Result<Option<Rejection>> {
         let names: Vec<_> = claim.tokens().iter().map(|token| token.name().clone()).collect();
         let fences = self.storage.fences(claim.namespace(), &names).await?;
-        Ok(Rejection::among(claim.tokens(), &fences, at))
+        Ok(self.judge(claim, &fences, at).await)
+    }
+
+    /// Finds the claim's first rejected token, and sees to it that it stays rejected.
+    pub(super) async fn judge(
+        &self,
+        claim: &Claim<DB>,
+        fences: &[Fence],
+        at: &'static str,
+    ) -> Option<Rejection> {
+        let rejection = Rejection::among(claim.tokens(), fences, at)?;
+        let Rejection { token, fence } = &rejection;
+        // Server A takes a claim. B is promoted, and shows it as having no grant. If A came to lead
+        // again it would show the grant, so the revocation is written down.
+        if rejection.is_revoked() {
+            let step = Move { name: token.name().clone(), to: *fence };
+            drop(self.coalescer.advance(token.namespace(), &step).await);
+        }
+        Some(rejection)
     }
 
     /// Repeats `attempt` while it is blocked (`None`) or fails in passing. Eviction runs beside it,
@@ -101,6 +127,7 @@ impl<DB: Database> Store<DB> {
                 let error = match within(&*self.runtime, attempt(failures > 0)).await {
                     Ok(Some(done)) => return Ok(done),
                     Ok(None) => blocked(moves),
+                    Err(error) if error.kind() == ErrorKind::Stale => return Err(error),
                     Err(error) if error.kind().is_transient() => error,
                     Err(error) => return Err(error),
                 };

@@ -3,7 +3,11 @@
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use fenced_store::{ErrorKind::Stale, Isolation};
+use fenced_store::{
+    Error,
+    ErrorKind::{OutcomeUnknown, Stale},
+    Isolation,
+};
 use futures_util::future::{join_all, try_join_all};
 use tokio::time::{sleep, timeout};
 
@@ -123,7 +127,8 @@ async fn a_busy_old_holder_cannot_starve_a_claim<F: Fixture>(rig: Rig<F>) -> Res
     claimed?;
     for stopped in holders? {
         let stopped: fenced_store::Result<()> = stopped;
-        ensure!(stopped.as_ref().is_err_and(|error| error.kind().is_transient()), "{stopped:?}");
+        let kind = stopped.as_ref().map_err(Error::kind).err();
+        ensure!(kind.is_some_and(|it| it.is_transient() || it == OutcomeUnknown), "{stopped:?}");
     }
     rig.expect_current(&new).await
 }

@@ -1,0 +1,90 @@
+use std::fmt;
+use std::ops::{Deref, DerefMut};
+use std::sync::atomic::Ordering;
+use std::time::Duration;
+
+use crate::storage::Open;
+use crate::store::{STEP_TIMEOUT, within};
+use crate::{Claim, Database, Error, ErrorKind, Result, Token};
+
+/// How long a failed commit may spend on finding out whether it was stale.
+const DIAGNOSIS_TIMEOUT: Duration = Duration::from_secs(2);
+
+/// A transaction that sees all that earlier holders committed, and commits only while no later
+/// holder has claimed.
+///
+/// `&mut *tx` is the driver's own connection, so queries, `query!` and nested savepoints work as
+/// usual. End it with the methods here and never with SQL. Dropping it rolls it back.
+#[must_use = "a transaction that is dropped is rolled back"]
+pub struct Transaction<'c, DB: Database> {
+    pub(crate) open: Box<dyn Open<DB>>,
+    pub(crate) claim: &'c mut Claim<DB>,
+}
+
+impl<DB: Database> Transaction<'_, DB> {
+    /// The tokens that guard it, in byte order of their names.
+    pub fn tokens(&self) -> &[Token] {
+        self.claim.tokens()
+    }
+
+    /// Commits. `Ok` means that every statement that succeeded is committed.
+    ///
+    /// [`OutcomeUnknown`](ErrorKind::OutcomeUnknown) means that it may be, and any other error that
+    /// nothing was written. If the future is dropped, the outcome is unknown too.
+    pub async fn commit(self) -> Result<()> {
+        let Self { open, claim } = self;
+        let runtime = claim.store.runtime.clone();
+        // Set beforehand, as this future may be dropped while the commit is on its way.
+        let wrote_before = claim.wrote.swap(true, Ordering::AcqRel);
+        claim.in_doubt = true;
+        let mut committed =
+            runtime.timeout(STEP_TIMEOUT, open.commit()).await.unwrap_or_else(|| {
+                let message = format!("the commit was not answered within {STEP_TIMEOUT:?}");
+                Err(Error::new(ErrorKind::OutcomeUnknown, message))
+            });
+        let failure = committed.as_ref().err().map(Error::kind);
+        claim.in_doubt = failure == Some(ErrorKind::OutcomeUnknown);
+        claim.commits += u64::from(failure.is_none());
+        claim.wrote.store(wrote_before || claim.in_doubt || failure.is_none(), Ordering::Release);
+        // To its victim, an eviction looks like a lost connection.
+        if failure == Some(ErrorKind::Unavailable)
+            && let Some(Ok(Some(rejection))) =
+                runtime.timeout(DIAGNOSIS_TIMEOUT, claim.store.rejection(claim, "commit")).await
+        {
+            committed = Err(rejection.into());
+        }
+        claim.remember(&committed);
+        let outcome = committed.as_ref().map_or_else(|error| error.kind().as_str(), |()| "ok");
+        metrics::counter!("fenced_commits_total", "outcome" => outcome).increment(1);
+        committed
+    }
+
+    /// Rolls back, and waits for that. If the future is dropped, the rollback goes on in the
+    /// background.
+    ///
+    /// [`OutcomeUnknown`](ErrorKind::OutcomeUnknown) means that your own SQL had ended the
+    /// transaction, behind a pooler, where later statements may have landed.
+    pub async fn rollback(self) -> Result<()> {
+        within(&*self.claim.store.runtime, self.open.rollback()).await
+    }
+}
+
+impl<DB: Database> Deref for Transaction<'_, DB> {
+    type Target = DB::Connection;
+
+    fn deref(&self) -> &Self::Target {
+        self.open.connection()
+    }
+}
+
+impl<DB: Database> DerefMut for Transaction<'_, DB> {
+    fn deref_mut(&mut self) -> &mut Self::Target {
+        self.open.connection_mut()
+    }
+}
+
+impl<DB: Database> fmt::Debug for Transaction<'_, DB> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Transaction").field("tokens", &self.tokens()).finish_non_exhaustive()
+    }
+}
