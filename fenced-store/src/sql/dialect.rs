@@ -1,51 +1,93 @@
 //! Where the three databases differ.
 //!
-//! All of the guard's SQL is sent as text, several statements to a round trip, which also gets it
-//! through any pooler. The values in it are numbers, hex digits and namespaces, whose alphabet is
-//! letters, digits, `-` and `_`. No caller's text is ever pasted in.
+//! The guard's SQL is sent as text, several statements to a round trip, which also gets it through
+//! any pooler. The values in it are numbers, hex digits, quoted schema names, and namespaces, whose
+//! alphabet is letters, digits, `-` and `_`. No caller's text is ever pasted in. Nor is a whole
+//! grant id, where sqlx or the server could log it.
+
+use std::fmt::Display;
 
 use lock_core::{Finding, Name, Namespace, Url};
 use sqlx::Connection;
 
-use crate::storage::Move;
-use crate::{Database, Error, ErrorKind, Isolation, Result, Token};
+use crate::storage::{Access, Move};
+use crate::{Database, Result};
 
 /// The shape of every row that the guard reads: a name, a number and a grant id.
 pub type Row = (Option<Vec<u8>>, i64, Option<Vec<u8>>);
 
 pub type Conn<DB> = <DB as sqlx::Database>::Connection;
 
-/// One health check: a SQL condition, and what to report if it holds and if it does not.
-pub struct Check {
-    pub condition: &'static str,
-    pub holds: &'static str,
-    pub fails: Finding,
+pub type Options<DB> = <Conn<DB> as Connection>::Options;
+
+/// The versions of a store's two parts, which are 0 for what is missing.
+#[derive(Clone, Copy, Default)]
+pub struct Versions {
+    pub tables: i64,
+    pub routines: i64,
+}
+
+/// How a guarded transaction turned out to have ended, once it has been rolled back.
+#[derive(PartialEq, Eq)]
+pub enum Ending {
+    /// It was open until then.
+    Intact,
+    /// The caller's SQL had ended it, and the server has been refusing writes since.
+    Early,
+    /// The same, with nothing to refuse them.
+    Unguarded,
 }
 
 pub trait Dialect: sqlx::Database + Database<Connection = Conn<Self>> {
-    const SCHEMA: &'static str;
-
-    /// What `$role` needs in order to use the schema.
-    const GRANTS: &'static str = "";
-
-    /// A count that is 1 if the version table exists.
-    const INSTALLED: &'static str;
+    /// The versions that this code writes. It also works with newer routines.
+    const VERSIONS: Versions;
 
     /// Whether the database takes one writer at a time, so that this process should queue its own.
     const SINGLE_WRITER: bool = false;
 
-    /// Goes before each of the store's own statements.
-    const PREAMBLE: &'static str = "";
+    /// An expression for this server's incarnation, which is valid after the
+    /// [`preamble`](Self::preamble). Without one, fences record neither that nor their commits.
+    const INCARNATION: Option<&'static str>;
 
-    /// What a guarded transaction has to remember.
+    /// Where the tables are. It displays as the quoted name of their schema.
+    type Site: Display + Clone + Send + Sync + 'static;
+
+    /// What a guarded transaction or read has to remember.
     type Guard: Send + Sync + 'static;
 
-    fn options(url: &Url) -> Result<<Conn<Self> as Connection>::Options>;
+    /// With `create`, they may make a database that is missing.
+    fn options(url: &Url, create: bool) -> Result<Options<Self>>;
 
     /// Sets up a database that Fenced opened from a URL.
     fn prepare(_: &mut Conn<Self>) -> impl Future<Output = Result<()>> + Send {
         async { Ok(()) }
     }
+
+    /// The script that creates or upgrades the store.
+    fn schema() -> &'static str;
+
+    /// The script that lets a role use the store.
+    fn grants(_quoted_role: &str) -> String {
+        String::new()
+    }
+
+    /// Finds the store, if there is one, and changes nothing.
+    fn find(
+        connection: &mut Conn<Self>,
+        options: &Options<Self>,
+    ) -> impl Future<Output = Result<Option<(Self::Site, Versions)>>> + Send;
+
+    /// Fails if the guard cannot work on this server.
+    fn vet(_: &mut Conn<Self>) -> impl Future<Output = Result<()>> + Send {
+        async { Ok(()) }
+    }
+
+    /// [`schema`](Self::schema), for a client with these options, with its waits for locks bounded.
+    fn install(options: &Options<Self>) -> Result<String>;
+
+    /// Goes before each of the store's own statements. It sets what they rely on, and fails as
+    /// [`not_primary`](super::errors::not_primary) on a standby or a read-only server.
+    fn preamble(site: &Self::Site) -> Result<String>;
 
     /// Runs statements, and returns their rows and how many rows they changed.
     fn run(
@@ -58,59 +100,76 @@ pub trait Dialect: sqlx::Database + Database<Connection = Conn<Self>> {
         format!("x'{}'", hex::encode(bytes))
     }
 
-    /// Makes the moves, and then reads as [`read_fences`] does.
-    fn advance(namespace: &Namespace, moves: &[Move], wait: bool) -> String;
-
-    /// Ends the transactions that block a move, if any.
-    fn evict(
+    /// Makes the moves, and then reads as [`read_fences`](super::rows::read_fences) does.
+    fn advance(
         connection: &mut Conn<Self>,
+        site: &Self::Site,
         namespace: &Namespace,
-        blocked: &Move,
-    ) -> impl Future<Output = Result<bool>> + Send;
+        moves: &[Move],
+        wait: bool,
+    ) -> impl Future<Output = Result<Vec<Row>>> + Send;
+
+    /// Ends the transactions that block a move, if any. The connection's statements are not logged.
+    fn evict(
+        _: &mut Conn<Self>,
+        _: &Self::Site,
+        _: &Namespace,
+        _blocked: &Move,
+    ) -> impl Future<Output = Result<bool>> + Send {
+        async { Ok(false) }
+    }
 
     /// Creates the namespace's floor if it is missing.
-    fn create_floor(namespace: &Namespace) -> String {
-        format!("INSERT INTO fenced_floors VALUES ('{namespace}', 0) ON CONFLICT DO NOTHING")
+    fn create_floor(site: &Self::Site, namespace: &Namespace) -> String {
+        format!("INSERT INTO {site}.fenced_floors VALUES ('{namespace}', 0) ON CONFLICT DO NOTHING")
     }
 
     /// A condition that leaves out the fences in use, unless [`delete`](Self::delete) skips them.
-    fn is_idle() -> String {
+    fn is_idle(_: &Self::Site) -> String {
         "TRUE".to_owned()
     }
 
-    /// Deletes the fences that match `condition`.
-    fn delete(condition: &str) -> String;
+    /// Deletes the fences that match `condition`, and selects their count as a number.
+    fn delete(site: &Self::Site, condition: &str) -> String;
 
-    fn checks() -> Vec<Check>;
+    /// Reports on the server's settings and this login's privileges.
+    fn check(
+        connection: &mut Conn<Self>,
+        site: &Self::Site,
+    ) -> impl Future<Output = Result<Vec<Finding>>> + Send;
 
-    fn guard(tokens: &[Token]) -> Self::Guard;
+    fn guard(site: &Self::Site, access: Access<'_>) -> Self::Guard;
 
-    /// Begins a transaction that sqlx knows of, and locks the fences. Returns whether they match.
+    /// Begins a transaction that sqlx knows of, on the primary, and returns whether the fences
+    /// match. Unless it is read-only, they are locked.
     fn enter(
         connection: &mut Conn<Self>,
-        guard: &Self::Guard,
-        tokens: &[Token],
-        isolation: Option<Isolation>,
+        guard: &mut Self::Guard,
+        access: Access<'_>,
     ) -> impl Future<Output = Result<bool>> + Send;
 
     /// Keeps further writes from landing, now that sqlx has rolled the whole transaction back.
     fn seal(_: &mut Conn<Self>) {}
 
-    /// Commits, provided that the transaction is still the one that entered.
+    /// Commits, provided that the transaction is still the one that entered, and leaves the
+    /// connection as [`rollback`](Self::rollback) does.
     fn commit(
         connection: &mut Conn<Self>,
         guard: &Self::Guard,
     ) -> impl Future<Output = Result<()>> + Send;
 
-    /// Undoes, from any state, what `enter` did beyond a plain `BEGIN`. A `ROLLBACK` follows.
-    fn leave(_: &mut Conn<Self>, _: &Self::Guard) -> impl Future<Output = Result<()>> + Send {
-        async { Ok(()) }
-    }
+    /// Undoes, from any state, all that `enter` and the caller did. It may leave a transaction that
+    /// holds no fence, as long as sqlx counts it.
+    fn rollback(
+        connection: &mut Conn<Self>,
+        guard: &Self::Guard,
+    ) -> impl Future<Output = Result<Ending>> + Send;
 }
 
-/// Implements [`Dialect::run`], whose sqlx bounds are simplest to meet on a concrete type.
+/// Implements [`Dialect::run`], whose sqlx bounds are simplest to meet on a concrete type. `$sort`
+/// turns the driver's error into Fenced's.
 macro_rules! run_text {
-    () => {
+    ($sort:expr) => {
         async fn run(
             connection: &mut $crate::sql::dialect::Conn<Self>,
             sql: String,
@@ -120,7 +179,7 @@ macro_rules! run_text {
 
             let (mut rows, mut changed) = (Vec::new(), 0);
             let mut results = connection.fetch_many(sqlx::raw_sql(sqlx::AssertSqlSafe(sql)));
-            while let Some(result) = results.try_next().await? {
+            while let Some(result) = results.try_next().await.map_err($sort)? {
                 match result {
                     sqlx::Either::Left(done) => changed += done.rows_affected(),
                     sqlx::Either::Right(row) => rows.push((
@@ -137,40 +196,9 @@ macro_rules! run_text {
 
 pub(super) use run_text;
 
-/// Reads one number, or 0 for `NULL`.
-pub async fn number<DB: Dialect>(connection: &mut Conn<DB>, expression: &str) -> Result<i64> {
-    Ok(number_in(DB::run(connection, select_number(expression)).await?.0))
-}
-
-pub fn select_number(expression: &str) -> String {
-    format!("SELECT NULL, COALESCE(({expression}), 0), NULL")
-}
-
-pub fn number_in(rows: Vec<Row>) -> i64 {
-    rows.first().map_or(0, |row| row.1)
-}
-
-/// The rows of `names`, and the floor as a row with no name. One statement, so one snapshot.
-pub fn read_fences<'a, DB: Dialect>(
-    namespace: &Namespace,
-    names: impl Iterator<Item = &'a Name>,
-) -> String {
-    let names = list(names, ", ", |name| DB::bytes(name.as_bytes()));
-    format!(
-        "SELECT name, number, grant_id FROM fenced_fences \
-         WHERE namespace = '{namespace}' AND name IN ({names}) \
-         UNION ALL SELECT NULL, number, NULL FROM fenced_floors WHERE namespace = '{namespace}'"
-    )
-}
-
 /// The condition that picks one fence's row.
 pub fn row_of<DB: Dialect>(namespace: &Namespace, name: &Name) -> String {
     format!("namespace = '{namespace}' AND name = {}", DB::bytes(name.as_bytes()))
-}
-
-/// A literal for the grant that a move leaves in its fence.
-pub fn grant_of<DB: Dialect>(step: &Move) -> String {
-    step.to.grant.map_or_else(|| "NULL".to_owned(), |grant| DB::bytes(grant.as_bytes()))
 }
 
 pub fn list<T>(
@@ -182,17 +210,10 @@ pub fn list<T>(
 }
 
 #[cfg(any(feature = "mysql", feature = "postgres"))]
-pub fn level(isolation: Isolation) -> &'static str {
+pub fn level(isolation: crate::Isolation) -> &'static str {
     match isolation {
-        Isolation::ReadCommitted => "ISOLATION LEVEL READ COMMITTED",
-        Isolation::RepeatableRead => "ISOLATION LEVEL REPEATABLE READ",
-        Isolation::Serializable => "ISOLATION LEVEL SERIALIZABLE",
+        crate::Isolation::ReadCommitted => "ISOLATION LEVEL READ COMMITTED",
+        crate::Isolation::RepeatableRead => "ISOLATION LEVEL REPEATABLE READ",
+        crate::Isolation::Serializable => "ISOLATION LEVEL SERIALIZABLE",
     }
-}
-
-/// Why a commit was refused when the transaction was no longer the one that had entered.
-pub const ENDED_EARLY: &str = "not committed, because the transaction had already failed or ended";
-
-pub fn unknown_outcome(error: impl Into<Error>) -> Error {
-    error.into().recast(ErrorKind::OutcomeUnknown, "the commit may or may not have happened")
 }

@@ -5,6 +5,8 @@
 
 mod borrowed;
 mod dialect;
+mod errors;
+mod install;
 mod job;
 #[cfg(feature = "mysql")]
 mod mysql;
@@ -12,6 +14,7 @@ mod mysql;
 mod postgres;
 #[cfg(feature = "postgres")]
 mod protect;
+mod rows;
 #[cfg(feature = "sqlite")]
 mod sqlite;
 mod storage;
@@ -24,7 +27,10 @@ use sqlx::pool::PoolOptions;
 use sqlx::{ConnectOptions, Connection, Pool};
 
 use self::dialect::Dialect;
+pub use self::install::{Installed, installed};
 pub use self::job::Job;
+#[cfg(feature = "postgres")]
+pub use self::postgres::schema::{grants_in, schema_in};
 #[cfg(feature = "postgres")]
 pub use self::protect::{Enforcement, check_protection, protect, unprotect};
 use crate::{Error, Result};
@@ -40,11 +46,25 @@ impl<DB: Dialect> SqlDatabase for DB {}
 ///
 /// A SQLite file is created if missing, and switched to write-ahead logging. Cancel-safe.
 pub async fn connect<DB: SqlDatabase>(url: &Url, pool: PoolOptions<DB>) -> Result<Pool<DB>> {
+    open(url, pool, true).await
+}
+
+/// Like [`connect`], but it neither creates nor changes a SQLite file.
+pub async fn connect_existing<DB: SqlDatabase>(
+    url: &Url,
+    pool: PoolOptions<DB>,
+) -> Result<Pool<DB>> {
+    open(url, pool, false).await
+}
+
+async fn open<DB: Dialect>(url: &Url, pool: PoolOptions<DB>, create: bool) -> Result<Pool<DB>> {
     let connect = async {
-        let options = DB::options(url)?;
+        let options = DB::options(url, create)?;
         // A pool would retry a refused connection, and then report only that it had timed out.
         let mut connection = options.connect().await?;
-        DB::prepare(&mut connection).await?;
+        if create {
+            DB::prepare(&mut connection).await?;
+        }
         connection.close().await?;
         Ok(pool.connect_lazy_with(options))
     };
@@ -54,16 +74,17 @@ pub async fn connect<DB: SqlDatabase>(url: &Url, pool: PoolOptions<DB>) -> Resul
         .map_err(|error| error.context(format_args!("cannot use the store at {url}")))
 }
 
-/// The statements that create the guard's tables and functions. They are safe to run again.
+/// The statements that create or upgrade the guard's tables and functions. They are safe to run
+/// again, and on Postgres they find an existing store whatever the search path.
 pub fn schema<DB: SqlDatabase>() -> &'static str {
-    DB::SCHEMA
+    DB::schema()
 }
 
 /// The statements that let a role use what [`schema`] creates. None on SQLite, which has no roles.
 ///
 /// `quoted_role` is SQL, as `lock_core::sql::quote_role` writes it.
 pub fn grants<DB: SqlDatabase>(quoted_role: &str) -> String {
-    DB::GRANTS.replace("$role", quoted_role)
+    DB::grants(quoted_role)
 }
 
 /// The tables in [`schema`]. A role needs `SELECT`, `INSERT`, `UPDATE` and `DELETE` on them.

@@ -1,9 +1,9 @@
 //! Postgres tables that reject unfenced writes. The rules are in `postgres/protect.sql`.
 
 use lock_core::{Finding, Namespace};
-use sqlx::PgPool;
+use sqlx::{AssertSqlSafe, PgPool};
 
-use super::bounded;
+use super::{bounded, install};
 use crate::{Error, ErrorKind, Result};
 
 /// What a protected table does about a write from outside the row's fence.
@@ -26,7 +26,8 @@ pub enum Enforcement {
 ///
 /// It replaces the table's earlier protection, and covers its partitions. Call it again after
 /// adding a partition, which could otherwise be truncated by name. The role must own the table,
-/// and a [`Store`](crate::Store) must have been set up in the database. If cancelled, it takes
+/// and a [`Store`](crate::Store) must have been set up in the database. Only that store's tokens
+/// count. If cancelled, it takes
 /// effect wholly or not at all.
 pub async fn protect(
     pool: &PgPool,
@@ -35,9 +36,11 @@ pub async fn protect(
     namespace: &Namespace,
     enforcement: Enforcement,
 ) -> Result<String> {
-    let query = sqlx::query_scalar(
-        "SELECT target::text, fenced_protect(target, $2, $3, $4) FROM fenced_table($1) target",
-    );
+    let site = bounded(install::existing(pool)).await?;
+    let query = sqlx::query_scalar(AssertSqlSafe(format!(
+        "SELECT target::text, {site}.fenced_protect(target, $2, $3, $4) \
+         FROM {site}.fenced_table($1) target"
+    )));
     let query = query.bind(table).bind(lock_name).bind(namespace.as_str());
     call(query.bind(enforcement == Enforcement::Warn).fetch_one(pool)).await
 }
@@ -45,14 +48,19 @@ pub async fn protect(
 /// Undoes [`protect`], and returns whether the table was protected. If cancelled, it takes effect
 /// wholly or not at all.
 pub async fn unprotect(pool: &PgPool, table: &str) -> Result<bool> {
-    let query = sqlx::query_scalar("SELECT fenced_unprotect(fenced_table($1))");
+    let site = bounded(install::existing(pool)).await?;
+    let sql = format!("SELECT {site}.fenced_unprotect({site}.fenced_table($1))");
+    let query = sqlx::query_scalar(AssertSqlSafe(sql));
     call(query.bind(table).fetch_one(pool)).await
 }
 
 /// Looks for protected tables and partitions whose triggers are missing or disabled. Returns
 /// `None` if no table is protected. Cancel-safe.
 pub async fn check_protection(pool: &PgPool) -> Result<Option<Finding>> {
-    let query = sqlx::query_as(include_str!("postgres/gaps.sql"));
+    let site = bounded(install::existing(pool)).await?;
+    let query =
+        sqlx::query_as(AssertSqlSafe(format!(include_str!("postgres/gaps.sql"), site = site)));
+    let query = query.bind(format!("{site}.fenced_refuse"));
     let tables: Vec<(String, bool)> = call(query.fetch_all(pool)).await?;
     let gaps: Vec<_> = tables.iter().filter(|(_, whole)| !whole).map(|(name, _)| &**name).collect();
     Ok((!tables.is_empty()).then(|| match gaps.is_empty() {

@@ -1,24 +1,21 @@
 //! The algorithm that the three dialects share.
 
-use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
-use lock_core::{Finding, GrantId, Name, Namespace};
-use sqlx::Pool;
+use lock_core::{Finding, Name, Namespace};
+use sqlx::{ConnectOptions, Pool};
 use tokio::sync::{Mutex, OwnedMutexGuard};
 
-use super::TABLES;
-use super::borrowed::Borrowed;
-use super::dialect::{Dialect, Row, list, number_in, read_fences, select_number};
+use super::borrowed::{Borrowed, on_primary};
+use super::dialect::{Dialect, Row, list};
+use super::rows::{claim_of, fences_of, number_in, read_fences, select_number};
 use super::transaction::SqlTransaction;
-use crate::storage::{Move, Open, Storage};
-use crate::store::{STEP_TIMEOUT, silent};
+use super::{TABLES, bounded, install};
+use crate::storage::{Access, Move, Open, Storage};
+use crate::store::STEP_TIMEOUT;
 use crate::{Error, ErrorKind, Fence, Isolation, Result, Source, Token};
-
-/// The version of the schema that this code reads and writes.
-const VERSION: i64 = 1;
 
 /// How many fences one statement prunes, which bounds the time for which it holds their locks.
 const PRUNE_CHUNK: usize = 500;
@@ -26,6 +23,7 @@ const PRUNE_CHUNK: usize = 500;
 const WRITER_TIMEOUT: Duration = Duration::from_secs(5);
 
 struct SqlStorage<DB: Dialect> {
+    site: DB::Site,
     pool: Pool<DB>,
     /// For eviction, which must work when the caller's pool is exhausted. Idle unless needed.
     own_pool: Pool<DB>,
@@ -37,69 +35,45 @@ impl<DB: Dialect> Source for Pool<DB> {
     type Database = DB;
 
     async fn into_storage(self) -> Result<Arc<dyn Storage<DB>>> {
-        let own_pool = (self.options().clone())
+        SqlStorage::open(&self, install::ensure(&self)).await
+    }
+
+    async fn into_existing_storage(self) -> Result<Arc<dyn Storage<DB>>> {
+        SqlStorage::open(&self, install::existing(&self)).await
+    }
+}
+
+impl<DB: Dialect> SqlStorage<DB> {
+    async fn open(
+        pool: &Pool<DB>,
+        site: impl Future<Output = Result<DB::Site>>,
+    ) -> Result<Arc<dyn Storage<DB>>> {
+        let own_pool = (pool.options().clone())
             .min_connections(0)
             .max_connections(2)
             .test_before_acquire(true)
             .acquire_timeout(Duration::from_secs(3))
             .idle_timeout(Duration::from_secs(60))
-            .connect_lazy_with((*self.connect_options()).clone());
-        let storage = SqlStorage { pool: self, own_pool, writer: Arc::default() };
-        storage.install().await.map_err(|error| error.context("cannot set up the store"))?;
-        Ok(Arc::new(storage))
-    }
-}
-
-impl<DB: Dialect> SqlStorage<DB> {
-    async fn install(&self) -> Result<()> {
-        let mut version = self.version().await?;
-        if version == 0 {
-            let created = self.write(DB::SCHEMA.to_owned()).await;
-            // Whoever lost a race to create them finds them there all the same.
-            version = self.version().await?;
-            if let (0, Err(error)) = (version, created) {
-                return Err(error.context(
-                    "its tables are missing (`fencectl schema` prints them) and cannot be created",
-                ));
-            }
-        }
-        match version {
-            VERSION => Ok(()),
-            _ => Err(Error::invalid(format!(
-                "its schema has version {version}, and this build knows {VERSION}: upgrade Fenced"
-            ))),
-        }
-    }
-
-    async fn version(&self) -> Result<i64> {
-        match self.number(DB::INSTALLED).await? {
-            0 => Ok(0),
-            _ => self.number("SELECT MAX(version) FROM fenced_store_version").await,
-        }
-    }
-
-    async fn borrow(&self) -> Result<Borrowed<DB>> {
-        let mut connection = Borrowed::from(&self.pool).await?;
-        // SQLite's worker thread finishes any statement that it was given, and closing its
-        // connection could be the end of an in-memory database.
-        connection.clean = DB::SINGLE_WRITER;
-        Ok(connection)
+            .connect_lazy_with((*pool.connect_options()).clone());
+        let open = async {
+            install::vet(pool).await?;
+            let storage =
+                Self { site: site.await?, pool: pool.clone(), own_pool, writer: Arc::default() };
+            // Whatever the preamble would refuse later is refused now.
+            storage.number("1").await.map(|_| Arc::new(storage) as _)
+        };
+        open.await.map_err(|error| error.context("cannot set up the store"))
     }
 
     async fn number(&self, expression: &str) -> Result<i64> {
-        Ok(number_in(self.run(select_number(expression)).await?.0))
+        Ok(number_in(self.run(select_number(expression)).await?))
     }
 
-    async fn run(&self, sql: String) -> Result<(Vec<Row>, u64)> {
-        let mut connection = self.borrow().await?;
-        let sql = [DB::PREAMBLE, &sql].concat();
-        let result = tokio::time::timeout(STEP_TIMEOUT, DB::run(connection.get_mut(), sql));
-        let result = result.await.map_err(|_| silent())??;
-        connection.give_back();
-        Ok(result)
+    async fn run(&self, sql: String) -> Result<Vec<Row>> {
+        run(&self.pool, &self.site, &sql).await
     }
 
-    async fn write(&self, sql: String) -> Result<(Vec<Row>, u64)> {
+    async fn write(&self, sql: String) -> Result<Vec<Row>> {
         let _writer = self.writer().await?;
         self.run(sql).await.map_err(explain::<DB>)
     }
@@ -112,6 +86,34 @@ impl<DB: Dialect> SqlStorage<DB> {
         let busy = |_| explain::<DB>(Error::new(ErrorKind::Busy, "it is in this process"));
         writer.map(Some).map_err(busy)
     }
+
+    /// A server that is started on an older copy of its own files looks just as it did. Only the
+    /// holder knows that it had committed more.
+    async fn has_lost_commits(&self, Access { tokens, commits, .. }: Access<'_>) -> Result<bool> {
+        if commits == 0 || DB::INCARNATION.is_none() {
+            return Ok(false);
+        }
+        let (site, claims) = (&self.site, list(tokens, " OR ", claim_of::<DB>));
+        let behind = format!(
+            "SELECT COUNT(*) FROM {site}.fenced_fences WHERE ({claims}) AND commits < {commits}"
+        );
+        Ok(self.number(&behind).await? > 0)
+    }
+}
+
+/// Runs the store's own statements on the primary.
+pub(super) async fn run<DB: Dialect>(
+    pool: &Pool<DB>,
+    site: &DB::Site,
+    sql: &str,
+) -> Result<Vec<Row>> {
+    on_primary(pool, || async {
+        let mut connection = Borrowed::for_statements(pool).await?;
+        let (rows, _) = bounded(DB::run(connection.get_mut(), DB::preamble(site)? + sql)).await?;
+        connection.give_back();
+        Ok(rows)
+    })
+    .await
 }
 
 fn explain<DB: Dialect>(error: Error) -> Error {
@@ -126,24 +128,6 @@ fn explain<DB: Dialect>(error: Error) -> Error {
     }
 }
 
-/// Picks the fences of `names` out of what [`read_fences`] returned.
-pub(super) fn fences_of<'a>(
-    rows: Vec<Row>,
-    names: impl Iterator<Item = &'a Name>,
-) -> Result<Vec<Fence>> {
-    let (mut floor, mut fences) = (0, HashMap::new());
-    for (name, number, grant) in rows {
-        let grant = grant.as_deref().map(GrantId::try_from).transpose()?;
-        match name {
-            Some(name) => drop(fences.insert(name, Fence { number, grant })),
-            None => floor = number,
-        }
-    }
-    // A row counts even below the floor: a transaction may still be open on it.
-    let fence = |name: &Name| fences.get(name.as_bytes()).copied();
-    Ok(names.map(|name| fence(name).unwrap_or(Fence { number: floor, grant: None })).collect())
-}
-
 #[async_trait]
 impl<DB: Dialect> Storage<DB> for SqlStorage<DB> {
     async fn advance(
@@ -152,8 +136,15 @@ impl<DB: Dialect> Storage<DB> for SqlStorage<DB> {
         moves: &[Move],
         wait: bool,
     ) -> Result<Vec<Fence>> {
-        let (rows, _) = self.write(DB::advance(namespace, moves, wait)).await?;
-        fences_of(rows, moves.iter().map(|step| &step.name))
+        let _writer = self.writer().await?;
+        let advance = || async {
+            let mut connection = Borrowed::for_statements(&self.pool).await?;
+            let rows =
+                DB::advance(connection.get_mut(), &self.site, namespace, moves, wait).await?;
+            connection.give_back();
+            fences_of(rows, moves.iter().map(|step| &step.name))
+        };
+        on_primary(&self.pool, advance).await.map_err(explain::<DB>)
     }
 
     async fn evict(&self, namespace: &Namespace, blocked: &Move) -> Result<bool> {
@@ -161,16 +152,20 @@ impl<DB: Dialect> Storage<DB> for SqlStorage<DB> {
             return Ok(false);
         }
         // The caller may have rotated its password since the last time.
-        self.own_pool.set_connect_options((*self.pool.connect_options()).clone());
+        let options = (*self.pool.connect_options()).clone();
+        self.own_pool.set_connect_options(options.disable_statement_logging());
         let unreachable = |error: Error| error.recast(ErrorKind::Unavailable, "cannot connect");
         let mut connection = Borrowed::from(&self.own_pool).await.map_err(unreachable)?;
-        let evicted = DB::evict(connection.get_mut(), namespace, blocked).await?;
+        let evicted = DB::evict(connection.get_mut(), &self.site, namespace, blocked).await?;
         if evicted {
             // The claim may still be waiting for the caller's pool, and until the fence moves the
             // victim can begin again. If this fails, the claim makes the move itself.
-            let sql = DB::advance(namespace, std::slice::from_ref(blocked), true);
+            let (site, namespace, moves) =
+                (self.site.clone(), namespace.clone(), [blocked.clone()]);
             tokio::spawn(tokio::time::timeout(STEP_TIMEOUT, async move {
-                DB::run(connection.get_mut(), sql).await.map(|_| connection.give_back())
+                let moved =
+                    DB::advance(connection.get_mut(), &site, &namespace, &moves, true).await;
+                moved.map(|_| connection.give_back())
             }));
         } else {
             connection.give_back();
@@ -183,77 +178,98 @@ impl<DB: Dialect> Storage<DB> for SqlStorage<DB> {
         tokens: &[Token],
         isolation: Option<Isolation>,
     ) -> Result<Option<Box<dyn Open<DB>>>> {
-        let writer = self.writer().await?;
-        let connection = Borrowed::from(&self.pool).await?;
-        SqlTransaction::begin(connection, writer, tokens, isolation).await.map_err(explain::<DB>)
+        self.enter(Access::new(tokens, isolation)).await
+    }
+
+    async fn enter(&self, access: Access<'_>) -> Result<Option<Box<dyn Open<DB>>>> {
+        let begin = || async {
+            let writer = if access.read_only { None } else { self.writer().await? };
+            let connection = Borrowed::from(&self.pool).await?;
+            let begun = SqlTransaction::begin(connection, writer, &self.site, access).await;
+            begun.map_err(explain::<DB>)
+        };
+        if let Some(open) = on_primary(&self.pool, begin).await? {
+            return Ok(Some(open));
+        }
+        if self.has_lost_commits(access).await? {
+            let message = "the claim is stale: the store has lost commits that were made under it";
+            return Err(Error::new(ErrorKind::Stale, message));
+        }
+        Ok(None)
     }
 
     async fn fences(&self, namespace: &Namespace, names: &[Name]) -> Result<Vec<Fence>> {
-        let (rows, _) = self.run(read_fences::<DB>(namespace, names.iter())).await?;
+        let rows = self.run(read_fences::<DB>(&self.site, namespace, names.iter())).await?;
         fences_of(rows, names.iter())
     }
 
     async fn highest(&self, namespace: &Namespace) -> Result<(Option<Name>, i64)> {
+        let (site, ours) = (&self.site, format!("namespace = '{namespace}'"));
         let sql = format!(
-            "SELECT name, number, NULL FROM fenced_fences WHERE namespace = '{namespace}' \
-             UNION ALL SELECT NULL, number, NULL FROM fenced_floors WHERE namespace = '{namespace}' \
+            "SELECT name, number, NULL FROM {site}.fenced_fences WHERE {ours} \
+             UNION ALL SELECT NULL, number, NULL FROM {site}.fenced_floors WHERE {ours} \
              ORDER BY 2 DESC LIMIT 1"
         );
-        let (name, number, _) = self.run(sql).await?.0.pop().unwrap_or_default();
+        let (name, number, _) = self.run(sql).await?.pop().unwrap_or_default();
         Ok((name.and_then(|name| String::from_utf8(name).ok()?.parse().ok()), number))
     }
 
     async fn prune(&self, namespace: &Namespace, horizon: i64) -> Result<u64> {
+        let site = &self.site;
         let up_to = |number| format!("namespace = '{namespace}' AND number <= {number}");
-        let highest = format!("SELECT MAX(number) FROM fenced_fences WHERE {}", up_to(horizon));
+        let highest =
+            format!("SELECT MAX(number) FROM {site}.fenced_fences WHERE {}", up_to(horizon));
         let floor = self.number(&highest).await?;
         if floor == 0 {
             return Ok(0);
         }
         // The floor is committed before any row goes. A claim that finds no row locks the floor,
         // so it either sees this number or has inserted its row by now.
-        self.write(DB::create_floor(namespace)).await?;
-        self.write(format!("UPDATE fenced_floors SET number = {floor} WHERE {}", up_to(floor)))
+        let prunable = up_to(floor);
+        self.write(DB::create_floor(site, namespace)).await?;
+        self.write(format!("UPDATE {site}.fenced_floors SET number = {floor} WHERE {prunable}"))
             .await?;
 
         let (mut pruned, mut after) = (0, Vec::new());
         loop {
             let sql = format!(
-                "SELECT name, number, NULL FROM fenced_fences WHERE {} AND name > {} AND {} \
-                 ORDER BY name LIMIT {PRUNE_CHUNK}",
-                up_to(floor),
+                "SELECT name, number, NULL FROM {site}.fenced_fences \
+                 WHERE {prunable} AND name > {} AND {} ORDER BY name LIMIT {PRUNE_CHUNK}",
                 DB::bytes(&after),
-                DB::is_idle(),
+                DB::is_idle(site),
             );
             let mut names: Vec<_> =
-                self.run(sql).await?.0.into_iter().filter_map(|row| row.0).collect();
+                self.run(sql).await?.into_iter().filter_map(|row| row.0).collect();
+            // A failover since the floor was raised may have lost that, and then no row may go.
             let chunk = format!(
-                "{} AND name IN ({})",
-                up_to(floor),
+                "{prunable} AND name IN ({}) AND {floor} <= \
+                 (SELECT number FROM {site}.fenced_floors WHERE namespace = '{namespace}')",
                 list(&names, ", ", |name| DB::bytes(name))
             );
             let Some(last) = names.pop() else { return Ok(pruned) };
-            pruned += self.write(DB::delete(&chunk)).await?.1;
+            pruned += number_in(self.write(DB::delete(site, &chunk)).await?).unsigned_abs();
             after = last;
         }
     }
 
     async fn erase(&self, namespace: &Namespace) -> Result<()> {
-        let delete = |table| format!("DELETE FROM {table} WHERE namespace = '{namespace}'");
+        let site = &self.site;
+        let delete = |table| format!("DELETE FROM {site}.{table} WHERE namespace = '{namespace}'");
         self.write(list(&TABLES[1..], "; ", delete)).await.map(drop)
     }
 
     async fn check(&self) -> Result<Vec<Finding>> {
-        let mut findings = Vec::new();
-        for check in DB::checks() {
-            let holds =
-                self.number(&format!("CASE WHEN {} THEN 1 END", check.condition)).await? == 1;
-            findings.push(if holds {
-                Finding::ok(check.fails.topic, check.holds)
-            } else {
-                check.fails
-            });
-        }
-        Ok(findings)
+        on_primary(&self.pool, || async {
+            let mut connection = Borrowed::for_statements(&self.pool).await?;
+            DB::run(connection.get_mut(), DB::preamble(&self.site)?).await?;
+            let findings = DB::check(connection.get_mut(), &self.site).await?;
+            connection.give_back();
+            Ok(findings)
+        })
+        .await
+    }
+
+    fn schema(&self) -> Option<String> {
+        Some(self.site.to_string())
     }
 }

@@ -1,19 +1,15 @@
-//! The life of a guarded SQL transaction, and its clean-up from any state.
-
-use std::time::Duration;
+//! The life of a guarded SQL transaction or read, and its clean-up from any state.
 
 use async_trait::async_trait;
 use sqlx_core::transaction::TransactionManager;
 use tokio::runtime::Handle;
 use tokio::sync::OwnedMutexGuard;
 
-use super::borrowed::Borrowed;
-use super::dialect::{Conn, Dialect};
-use crate::storage::Open;
-use crate::{Isolation, Result, Token};
-
-/// How long a rollback in the background may take before its connection is closed instead.
-const ROLLBACK_TIMEOUT: Duration = Duration::from_secs(5);
+use super::borrowed::{Borrowed, TIDY_TIMEOUT};
+use super::dialect::{Conn, Dialect, Ending};
+use super::errors::{is_not_primary, unguarded};
+use crate::Result;
+use crate::storage::{Access, Open};
 
 /// A guarded transaction, from before its first byte is sent. Dropping it rolls it back.
 ///
@@ -32,40 +28,41 @@ impl<DB: Dialect> SqlTransaction<DB> {
     pub async fn begin(
         connection: Borrowed<DB>,
         writer: Option<OwnedMutexGuard<()>>,
-        tokens: &[Token],
-        isolation: Option<Isolation>,
+        site: &DB::Site,
+        access: Access<'_>,
     ) -> Result<Option<Box<dyn Open<DB>>>> {
-        let (guard, runtime) = (DB::guard(tokens), Handle::current());
+        let (guard, runtime) = (DB::guard(site, access), Handle::current());
         let mut tx = Box::new(Self(Some(Active { connection, guard, runtime, _writer: writer })));
         let Active { connection, guard, .. } = tx.active();
-        if DB::enter(connection.get_mut(), guard, tokens, isolation).await? {
-            return Ok(Some(tx));
+        match DB::enter(connection.get_mut(), guard, access).await {
+            Ok(true) => Ok(Some(tx)),
+            Ok(false) => tx.end().await.map(|_| None),
+            Err(error) => {
+                // Closed, so that the pool replaces it with a connection to wherever the URL leads.
+                tx.0.take_if(|_| is_not_primary(&error));
+                Err(error)
+            }
         }
-        tx.rollback().await.map(|()| None)
     }
 
     fn active(&mut self) -> &mut Active<DB> {
         self.0.as_mut().expect("the transaction is active until `self` is consumed")
     }
 
-    fn finish(&mut self) {
-        if let Some(active) = self.0.take() {
-            active.connection.give_back();
-        }
+    async fn end(&mut self) -> Result<Ending> {
+        let Active { connection, guard, .. } = self.active();
+        let ending = DB::rollback(connection.get_mut(), guard).await?;
+        self.0.take().into_iter().for_each(Active::finish);
+        Ok(ending)
     }
 }
 
 impl<DB: Dialect> Active<DB> {
-    async fn rollback(&mut self) -> Result<()> {
-        let connection = self.connection.get_mut();
-        DB::leave(connection, &self.guard).await?;
-        while DB::TransactionManager::get_transaction_depth(connection) > 0 {
-            DB::TransactionManager::rollback(connection).await?;
+    fn finish(self) {
+        // With a savepoint that was leaked, one rollback would not square sqlx's count.
+        if DB::TransactionManager::get_transaction_depth(self.connection.get()) <= 1 {
+            self.connection.give_back();
         }
-        // After a cancelled commit, sqlx's SQLite driver skips the next rollback on drop. Let that
-        // be this one, which has nothing to do, and not the next borrower's.
-        DB::TransactionManager::start_rollback(connection);
-        Ok(())
     }
 }
 
@@ -91,17 +88,12 @@ impl<DB: Dialect> Open<DB> for SqlTransaction<DB> {
     async fn commit(mut self: Box<Self>) -> Result<()> {
         let Active { connection, guard, .. } = self.active();
         DB::commit(connection.get_mut(), guard).await?;
-        // If the dialect committed in its own words, sqlx still counts a transaction. This queues
-        // a ROLLBACK with nothing to undo, which goes out with the pool's own ping.
-        DB::TransactionManager::start_rollback(connection.get_mut());
-        self.finish();
+        self.0.take().into_iter().for_each(Active::finish);
         Ok(())
     }
 
     async fn rollback(mut self: Box<Self>) -> Result<()> {
-        self.active().rollback().await?;
-        self.finish();
-        Ok(())
+        if self.end().await? == Ending::Unguarded { Err(unguarded()) } else { Ok(()) }
     }
 }
 
@@ -109,8 +101,9 @@ impl<DB: Dialect> Drop for SqlTransaction<DB> {
     fn drop(&mut self) {
         let Some(mut active) = self.0.take() else { return };
         active.runtime.clone().spawn(async move {
-            if let Ok(Ok(())) = tokio::time::timeout(ROLLBACK_TIMEOUT, active.rollback()).await {
-                active.connection.give_back();
+            let rollback = DB::rollback(active.connection.get_mut(), &active.guard);
+            if let Ok(Ok(_)) = tokio::time::timeout(TIDY_TIMEOUT, rollback).await {
+                active.finish();
             }
         });
     }

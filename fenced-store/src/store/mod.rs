@@ -150,7 +150,7 @@ pub(crate) async fn within<T>(
     runtime.timeout(STEP_TIMEOUT, step).await.unwrap_or_else(|| Err(silent()))
 }
 
-pub(crate) fn silent() -> Error {
+fn silent() -> Error {
     Error::unavailable(format!("the store did not answer within {STEP_TIMEOUT:?}"))
 }
 

@@ -96,7 +96,10 @@ pub struct Place<DB> {
 
 impl<DB: Sql> Place<DB> {
     pub async fn new() -> Result<Self> {
-        let link = servers::shared(DB::KIND).await?.database_link().await?;
+        Self::create(servers::shared(DB::KIND).await?.database_link().await?).await
+    }
+
+    pub async fn create(link: Link) -> Result<Self> {
         link.execute("CREATE TABLE cells (k VARCHAR(40) PRIMARY KEY, v BIGINT NOT NULL)").await?;
         Ok(Self::at(link))
     }

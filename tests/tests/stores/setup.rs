@@ -5,7 +5,7 @@ use fenced_conformance::stores::{fails, token};
 use fenced_store::{
     ErrorKind::{Invalid, Stale, Unavailable},
     Fenced, Store,
-    sql::{self, TABLES},
+    sql::{self, Installed, TABLES},
 };
 use fenced_tests::{
     runner::Suite,
@@ -27,7 +27,8 @@ pub fn register<DB: Sql>(suite: &mut Suite) {
             many_stores_set_up_at_once,
             applying_the_schema_again_keeps_the_fences,
             a_newer_schema_is_refused,
-            check_finds_an_unsafe_setting,
+            opening_without_ddl_creates_nothing,
+            check_passes_a_default_server,
         ]
     );
     let kind = DB::KIND;
@@ -43,10 +44,12 @@ pub fn register<DB: Sql>(suite: &mut Suite) {
             an_unreachable_server_is_unavailable,
         ]
     );
+    let name = format!("{kind}::check_finds_an_unsafe_setting");
+    suite.case(name, &[kind.into()], check_finds_an_unsafe_setting::<DB>);
     let name = format!("{kind}::login_and_tls_fail_clearly");
     suite.case(name, &[kind.into()], login_and_tls_fail_clearly::<DB>);
-    let name = format!("{kind}::a_claim_survives_a_crash");
-    suite.case(name, &[kind.into()], a_claim_survives_a_crash::<DB>);
+    let name = format!("{kind}::a_claim_and_its_commits_survive_a_crash");
+    suite.case(name, &[kind.into()], a_claim_and_its_commits_survive_a_crash::<DB>);
 }
 
 async fn many_stores_set_up_at_once<DB: Sql>(place: Place<DB>) -> Result<()> {
@@ -66,8 +69,19 @@ async fn applying_the_schema_again_keeps_the_fences<DB: Sql>(place: Place<DB>) -
 
 async fn a_newer_schema_is_refused<DB: Sql>(place: Place<DB>) -> Result<()> {
     place.store().await?;
-    place.link.execute("INSERT INTO fenced_store_version VALUES (2)").await?;
-    says(&fails(Invalid, place.store().await)?, "version 2")
+    place.link.execute("INSERT INTO fenced_store_version VALUES (99)").await?;
+    says(&fails(Invalid, place.store().await)?, "version 99")
+}
+
+async fn opening_without_ddl_creates_nothing<DB: Sql>(place: Place<DB>) -> Result<()> {
+    let pool = place.pool(1).await?;
+    says(&fails(Invalid, Store::open(pool.clone()).await)?, "fencectl schema")?;
+    ensure!(sql::installed(&pool).await? == Installed::Missing);
+
+    place.link.execute(sql::schema::<DB>()).await?;
+    ensure!(sql::installed(&pool).await? == Installed::Current);
+    stage(&mut Store::open(pool).await?.claim(token("a", 1)?).await?, "a").await?.commit().await?;
+    place.expect(&[("a", 1)]).await
 }
 
 async fn data_privileges_are_enough_once_the_tables_exist<DB: Sql>(place: Place<DB>) -> Result<()> {
@@ -95,17 +109,21 @@ async fn flagged<DB: Sql>(store: &Store<DB>, severity: Severity) -> Result<Vec<&
     Ok(findings.filter(|found| found.severity == severity).map(|found| found.topic).collect())
 }
 
-async fn check_finds_an_unsafe_setting<DB: Sql>(place: Place<DB>) -> Result<()> {
+async fn check_passes_a_default_server<DB: Sql>(place: Place<DB>) -> Result<()> {
     let findings = place.store().await?.check().await?;
+    ensure!(findings.iter().any(|finding| finding.topic == "durability"), "{findings:?}");
     ensure!(findings.iter().all(|finding| finding.severity == Severity::Ok), "{findings:?}");
+    Ok(())
+}
 
-    let (setting, topic) = match DB::KIND {
-        Kind::Sqlite => ("PRAGMA synchronous = NORMAL", "durability"),
-        Kind::Postgres => ("SET synchronous_commit = off", "durability"),
-        _ => ("SET autocommit = 0", "privileges"),
+async fn check_finds_an_unsafe_setting<DB: Sql>() -> Result<()> {
+    let (name, value) = match DB::KIND {
+        Kind::Postgres => ("fsync", "off"),
+        _ => ("innodb-flush-log-at-trx-commit", "2"),
     };
-    let store = place.with_session(setting).store().await?;
-    ensure!(flagged(&store, Severity::Problem).await? == [topic]);
+    let server = Server::builder(DB::KIND).setting(name, value).start().await?;
+    let store = Place::<DB>::at(server.link()).store().await?;
+    ensure!(flagged(&store, Severity::Problem).await? == ["durability"]);
     Ok(())
 }
 
@@ -148,18 +166,22 @@ async fn login_and_tls_fail_clearly<DB: Sql>() -> Result<()> {
     Ok(())
 }
 
-async fn a_claim_survives_a_crash<DB: Sql>() -> Result<()> {
+async fn a_claim_and_its_commits_survive_a_crash<DB: Sql>() -> Result<()> {
     let mut server = Server::builder(DB::KIND);
     if DB::KIND == Kind::Postgres {
         // An ordinary commit would stay in memory for ten seconds.
         server = server.setting("synchronous_commit", "off").setting("wal_writer_delay", "10s");
     }
     let server = server.start().await?;
-    let store = Place::<DB>::at(server.link()).store().await?;
+    let place = Place::<DB>::create(server.link()).await?;
+    let store = place.store().await?;
     let mut old = store.claim(token("a", 1)?).await?;
     let mut new = store.claim(token("a", 2)?).await?;
-    server.kill().await?;
-    server.restart().await?;
-    fails(Stale, old.begin().await)?;
-    Ok(new.begin().await?.commit().await?)
+    for key in ["first", "second"] {
+        server.kill().await?;
+        server.restart().await?;
+        fails(Stale, old.begin().await)?;
+        stage(&mut new, key).await?.commit().await?;
+    }
+    place.expect(&[("first", 1), ("second", 1)]).await
 }

@@ -1,16 +1,18 @@
 -- One statement, so a frozen client cannot leave it open. The share lock keeps the floor still.
 -- A fence that a guarded transaction has marked is skipped rather than waited for.
-INSERT INTO fenced_fences (namespace, name, number, grant_id)
-SELECT floors.namespace, moves.to_name, moves.to_number, moves.to_grant
-FROM fenced_floors AS floors, ({moves}) AS moves
+INSERT INTO {site}.fenced_fences (namespace, name, number, grant_id, incarnation)
+SELECT floors.namespace, moves.to_name, moves.to_number, moves.to_grant, @fenced_incarnation
+FROM {site}.fenced_floors AS floors, ({moves}) AS moves
 WHERE floors.namespace = '{namespace}' AND moves.to_number > floors.number
   AND IS_FREE_LOCK({name_mark})
 ORDER BY moves.to_name
 LOCK IN SHARE MODE
 ON DUPLICATE KEY UPDATE
-    -- Assignments run left to right, so the grant goes first.
+    -- Assignments run left to right, so the number goes last.
     grant_id = IF(
         VALUES(number) > fenced_fences.number
             OR VALUES(number) = fenced_fences.number AND VALUES(grant_id) IS NULL,
         VALUES(grant_id), fenced_fences.grant_id),
+    incarnation = IF(VALUES(number) > fenced_fences.number, VALUES(incarnation), incarnation),
+    commits = IF(VALUES(number) > fenced_fences.number, 0, commits),
     number = GREATEST(VALUES(number), fenced_fences.number)

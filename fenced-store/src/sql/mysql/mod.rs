@@ -1,61 +1,40 @@
 //! MySQL and MariaDB.
 //!
-//! A guarded transaction is an XA transaction, committed in one phase. After a deadlock or DDL, an
-//! ordinary one would be over and the next statement would commit by itself, unguarded. In XA the
-//! server refuses both the DDL and that statement.
-//!
-//! Its row locks are what make it safe. It also takes two named locks per token, its *marks*: one
-//! for the lock name, by which a successor finds it without the PROCESS privilege, and one for the
-//! grant, by which a holder tells its own transactions from a predecessor's.
+//! Plain SQL cannot raise an error here, so the guard's checks provoke one each: a second row for
+//! `INTO` on a server that is not the primary, and a second row in a subquery for a stale token.
 
-use lock_core::{Finding, Name, Namespace, Url};
-use sqlx::mysql::{MySqlConnectOptions, MySqlDatabaseError, MySqlTransactionManager};
-use sqlx::{AssertSqlSafe, MySql, MySqlConnection, SqlSafeStr};
-use sqlx_core::transaction::TransactionManager;
+mod checks;
+mod guard;
+mod site;
 
-use super::dialect::{
-    Check, Dialect, ENDED_EARLY, grant_of, level, list, number, read_fences, row_of, run_text,
-    unknown_outcome,
-};
-use super::storage::fences_of;
-use crate::storage::Move;
-use crate::{Database, Error, ErrorKind, Fence, Isolation, Result, Token};
+use std::sync::LazyLock;
+
+use lock_core::{Finding, Namespace, Url};
+use sqlx::mysql::{MySqlConnectOptions, MySqlDatabaseError};
+use sqlx::{MySql, MySqlConnection};
+
+use self::guard::Guard;
+use self::site::Site;
+use super::dialect::{Dialect, Ending, Row, Versions, list, row_of, run_text};
+use super::errors::not_primary;
+use super::rows::{ending_of, read_fences, select_number};
+use crate::storage::{Access, Move};
+use crate::{Database, Error, ErrorKind, Result};
 
 const NO_SUCH_THREAD: u16 = 1094;
-const WRONG_XA_STATE: u16 = 1399;
+const TOO_MANY_ROWS: u16 = 1172;
+
+/// `read_only` alone would not stop a user with the `SUPER` privilege. Its type varies.
+const READ_ONLY: &str = "CAST(@@read_only AS CHAR) NOT IN ('0', 'OFF') OR @@innodb_read_only";
 
 impl Database for MySql {
     type Connection = MySqlConnection;
 }
 
-pub struct Guard {
-    /// The XA transaction's id.
-    xid: String,
-    /// Expressions for the named locks, in the order of taking.
-    marks: Vec<String>,
-}
-
-impl Guard {
-    fn release_marks(&self) -> String {
-        format!(
-            "DO {}",
-            list(self.marks.iter().rev(), ", ", |mark| format!("RELEASE_LOCK({mark})"))
-        )
-    }
-}
-
-/// Named locks are server-wide and at most 64 characters long. `parts` is SQL.
-fn mark(parts: &str) -> String {
-    format!("CONCAT('fenced.', SHA2(CONCAT_WS(x'00', CAST(DATABASE() AS BINARY), {parts}), 224))")
-}
-
-fn name_mark(namespace: &Namespace, name: &Name) -> String {
-    mark(&format!("'{namespace}', {}", MySql::bytes(name.as_bytes())))
-}
-
-fn grant_mark(namespace: &Namespace, name: &Name, fence: Fence) -> String {
-    let grant = fence.grant.map(|grant| grant.to_string()).unwrap_or_default();
-    mark(&format!("'{namespace}', {}, 'grant {grant}'", MySql::bytes(name.as_bytes())))
+/// An expression that tells this server from those before and after it. Each server of a replicated
+/// set has its own id. A restore may keep that, but makes the tables anew, and on MySQL the UUID.
+fn incarnation(database: &str) -> String {
+    format!(include_str!("incarnation.sql"), database = database).trim().to_owned()
 }
 
 /// Makes `statements` wait a second at most for any lock, where the defaults are 50 s for a row and
@@ -70,193 +49,165 @@ fn impatiently(statements: &str) -> String {
 }
 
 impl Dialect for MySql {
-    const SCHEMA: &'static str = include_str!("schema.sql");
-    const GRANTS: &'static str = include_str!("grants.sql");
-    const INSTALLED: &'static str = "SELECT COUNT(*) FROM information_schema.tables \
-        WHERE table_schema = DATABASE() AND table_name = 'fenced_store_version'";
+    const VERSIONS: Versions = Versions { tables: 2, routines: 0 };
+    const INCARNATION: Option<&'static str> = Some("@fenced_incarnation");
 
+    type Site = Site;
     type Guard = Guard;
 
-    run_text!();
+    run_text!(sort);
 
-    fn options(url: &Url) -> Result<MySqlConnectOptions> {
+    fn options(url: &Url, _: bool) -> Result<MySqlConnectOptions> {
         lock_core::sql::mysql_options(url)
     }
 
-    fn advance(namespace: &Namespace, moves: &[Move], wait: bool) -> String {
-        let mut statements = vec![Self::create_floor(namespace)];
-        statements.extend(moves.iter().filter(|_| wait).map(|step| {
+    fn schema() -> &'static str {
+        static SCRIPT: LazyLock<String> = LazyLock::new(|| {
+            let (incarnation, version) = (incarnation("DATABASE()"), MySql::VERSIONS.tables);
+            format!(include_str!("schema.sql"), incarnation = incarnation, version = version)
+        });
+        &SCRIPT
+    }
+
+    fn grants(quoted_role: &str) -> String {
+        include_str!("grants.sql").replace("$role", quoted_role)
+    }
+
+    async fn find(
+        connection: &mut MySqlConnection,
+        _: &MySqlConnectOptions,
+    ) -> Result<Option<(Site, Versions)>> {
+        Site::find(connection).await
+    }
+
+    async fn vet(connection: &mut MySqlConnection) -> Result<()> {
+        checks::vet(connection).await
+    }
+
+    fn install(_: &MySqlConnectOptions) -> Result<String> {
+        Ok(impatiently(Self::schema().trim_end_matches([';', '\n'])))
+    }
+
+    fn preamble(site: &Site) -> Result<String> {
+        let incarnation = incarnation(&site.literal());
+        Ok(format!(include_str!("preamble.sql"), incarnation = incarnation, read_only = READ_ONLY))
+    }
+
+    async fn advance(
+        connection: &mut MySqlConnection,
+        site: &Site,
+        namespace: &Namespace,
+        moves: &[Move],
+        wait: bool,
+    ) -> Result<Vec<Row>> {
+        // The grant ids go ahead as a parameter, which sqlx does not log.
+        let grants = list(moves, "", |step| step.to.grant.unwrap_or(0.into()).to_string());
+        sqlx::query("SET @fenced_grants = ?").bind(grants).execute(&mut *connection).await?;
+        let grant = |index: usize, step: &Move| match step.to.grant {
+            Some(_) => format!("UNHEX(SUBSTR(@fenced_grants, {}, 32))", 32 * index + 1),
+            None => "NULL".to_owned(),
+        };
+
+        let mut statements = vec![Self::create_floor(site, namespace)];
+        statements.extend(moves.iter().enumerate().filter(|_| wait).map(|(index, step)| {
             format!(
                 include_str!("queue.sql"),
+                site = site,
                 row = row_of::<Self>(namespace, &step.name),
                 number = step.to.number,
-                grant = grant_of::<Self>(step),
+                grant = grant(index, step),
             )
         }));
-        let row = |step: &Move| {
+        let row = |(index, step): (usize, &Move)| {
             let (name, number) = (Self::bytes(step.name.as_bytes()), step.to.number);
-            format!(
-                "SELECT {name} AS to_name, {number} AS to_number, {} AS to_grant",
-                grant_of::<Self>(step)
-            )
+            let grant = grant(index, step);
+            format!("SELECT {name} AS to_name, {number} AS to_number, {grant} AS to_grant")
         };
         statements.push(format!(
             include_str!("advance.sql"),
+            site = site,
             namespace = namespace,
-            moves = list(moves, " UNION ALL ", row),
-            name_mark = mark(&format!("'{namespace}', moves.to_name")),
+            moves = list(moves.iter().enumerate(), " UNION ALL ", row),
+            name_mark = site.mark(&format!("'{namespace}', moves.to_name")),
         ));
-        // With autocommit switched off, nothing above would have committed.
+        // sqlx can pool a connection in the middle of a transaction, which would hold all this back.
         statements.push("COMMIT".to_owned());
-        statements.push(read_fences::<Self>(namespace, moves.iter().map(|step| &step.name)));
-        impatiently(&statements.join(";\n"))
+        statements.push(read_fences::<Self>(site, namespace, moves.iter().map(|step| &step.name)));
+        let sql = Self::preamble(site)? + &impatiently(&statements.join(";\n"));
+        Ok(Self::run(connection, sql).await?.0)
     }
 
     async fn evict(
         connection: &mut MySqlConnection,
+        site: &Site,
         namespace: &Namespace,
-        blocked: &Move,
+        Move { name, to }: &Move,
     ) -> Result<bool> {
         let sql = format!(
             include_str!("evict.sql"),
-            row = row_of::<Self>(namespace, &blocked.name),
-            number = blocked.to.number,
-            grant = grant_of::<Self>(blocked),
-            name_mark = name_mark(namespace, &blocked.name),
-            grant_mark = grant_mark(namespace, &blocked.name, blocked.to),
+            site = site,
+            row = row_of::<Self>(namespace, name),
+            number = to.number,
+            ending = to.grant.map_or_else(|| "NULL".to_owned(), ending_of::<Self>),
+            name_mark = site.name_mark(namespace, name),
+            grant_mark = site.grant_mark(namespace, name, to.grant),
         );
-        let ended = match Self::run(connection, sql).await {
-            Ok(_) => true,
-            Err(error) if reported(&error) == Some(NO_SUCH_THREAD) => false,
-            Err(error) if error.kind() == ErrorKind::Invalid => {
-                let remedy = "run holders as one user, or grant CONNECTION_ADMIN (MariaDB: CONNECTION ADMIN)";
-                return Err(error.context(remedy));
-            }
-            Err(error) => return Err(error),
-        };
-        Ok(ended)
+        match Self::run(connection, Self::preamble(site)? + &sql).await {
+            Ok(_) => Ok(true),
+            Err(error) if reported(&error) == Some(NO_SUCH_THREAD) => Ok(false),
+            Err(error) if error.kind() == ErrorKind::Invalid => Err(error.context(
+                "run holders as one user, or grant CONNECTION_ADMIN (MariaDB: CONNECTION ADMIN)",
+            )),
+            Err(error) => Err(error),
+        }
     }
 
-    fn create_floor(namespace: &Namespace) -> String {
-        format!("INSERT IGNORE INTO fenced_floors VALUES ('{namespace}', 0)")
+    fn create_floor(site: &Site, namespace: &Namespace) -> String {
+        format!("INSERT IGNORE INTO {site}.fenced_floors VALUES ('{namespace}', 0)")
     }
 
     /// InnoDB locks a row before it tests a condition, so the marked rows are left out beforehand.
-    fn is_idle() -> String {
-        format!("IS_FREE_LOCK({})", mark("namespace, name"))
+    fn is_idle(site: &Site) -> String {
+        format!("IS_FREE_LOCK({})", site.mark("namespace, name"))
     }
 
-    fn delete(condition: &str) -> String {
+    fn delete(site: &Site, condition: &str) -> String {
         impatiently(&format!(
-            "DELETE fenced_fences FROM fenced_fences FORCE INDEX (PRIMARY) WHERE {condition}"
+            "DELETE {site}.fenced_fences FROM {site}.fenced_fences FORCE INDEX (PRIMARY) \
+             WHERE {condition}; {}",
+            select_number("ROW_COUNT()")
         ))
     }
 
-    fn checks() -> Vec<Check> {
-        vec![
-            Check {
-                condition: "@@innodb_flush_log_at_trx_commit IN (1, 3) AND (@@sync_binlog = 1 OR NOT @@log_bin)",
-                holds: "commits are flushed to disk",
-                fails: Finding::problem(
-                    "durability",
-                    "a crash can lose acknowledged commits",
-                    "set innodb_flush_log_at_trx_commit = 1 and sync_binlog = 1",
-                ),
-            },
-            Check {
-                condition: "@@autocommit AND NOT @@read_only AND (SELECT COUNT(*) = 3 FROM information_schema.columns \
-                    WHERE table_schema = DATABASE() AND table_name IN ('fenced_fences', 'fenced_floors', 'fenced_jobs') \
-                    AND column_name = 'number' AND privileges LIKE '%select,insert,update%')",
-                holds: "this user can claim",
-                fails: Finding::problem(
-                    "privileges",
-                    "this user cannot write the fences, the server is read-only, or autocommit is off",
-                    "use the primary with autocommit on, and apply `fencectl schema mysql --grant USER`",
-                ),
-            },
-            Check {
-                condition: "EXISTS (SELECT 1 FROM information_schema.user_privileges \
-                    WHERE REPLACE(grantee, '''', '') = CURRENT_USER() \
-                    AND privilege_type IN ('SUPER', 'CONNECTION_ADMIN', 'CONNECTION ADMIN'))",
-                holds: "this user can evict any holder",
-                fails: Finding::ok(
-                    "eviction",
-                    "this user can evict the holders that log in as the same user",
-                ),
-            },
-        ]
+    async fn check(connection: &mut MySqlConnection, site: &Site) -> Result<Vec<Finding>> {
+        checks::all(connection, site).await
     }
 
-    fn guard(tokens: &[Token]) -> Guard {
-        let marks = |token: &Token| {
-            let (namespace, name) = (token.namespace(), token.name());
-            [grant_mark(namespace, name, Fence::of(token)), name_mark(namespace, name)]
-        };
-        let xid = format!("'fenced.{:032x}'", lock_core::runtime::tokio().random());
-        Guard { xid, marks: tokens.iter().flat_map(marks).collect() }
+    fn guard(site: &Site, access: Access<'_>) -> Guard {
+        Guard::new(site, access)
     }
 
     async fn enter(
         connection: &mut MySqlConnection,
-        guard: &Guard,
-        tokens: &[Token],
-        isolation: Option<Isolation>,
+        guard: &mut Guard,
+        access: Access<'_>,
     ) -> Result<bool> {
-        // Whoever is stale already takes no lock, so it never waits for its successor. This read
-        // comes before the transaction, where it cannot fix a snapshot too early.
-        let row = |token: &Token| row_of::<Self>(token.namespace(), token.name());
-        let current = list(tokens, " OR ", |token| {
-            format!("{} AND grant_id = {}", row(token), Self::bytes(token.grant().as_bytes()))
-        });
-        let take_marks = list(&guard.marks, " AND ", |mark| format!("GET_LOCK({mark}, 1)"));
-        let count = format!("(SELECT COUNT(*) FROM fenced_fences WHERE {current})");
-        if number::<Self>(connection, &format!("IF({count} = {}, {take_marks}, 0)", tokens.len()))
-            .await?
-            == 0
-        {
-            return Ok(false);
-        }
-
-        let level = isolation.map(|isolation| format!("SET TRANSACTION {}; ", level(isolation)));
-        let start = format!("{}XA START {}", level.unwrap_or_default(), guard.xid);
-        MySqlTransactionManager::begin(connection, Some(AssertSqlSafe(start).into_sql_str()))
-            .await?;
-
-        // A statement per row, or the optimiser might scan, and so lock, other names' rows.
-        let lock = |token| {
-            format!(
-                "SELECT name, number, grant_id FROM fenced_fences WHERE {} FOR UPDATE",
-                row(token)
-            )
-        };
-        let (rows, _) = Self::run(connection, list(tokens, "; ", lock)).await?;
-        let fences = fences_of(rows, tokens.iter().map(Token::name))?;
-        Ok(fences.into_iter().eq(tokens.iter().map(Fence::of)))
+        guard.enter(connection, access).await
     }
 
     async fn commit(connection: &mut MySqlConnection, guard: &Guard) -> Result<()> {
-        // A round trip of its own, so that an evicted holder learns for certain that it wrote nothing.
-        Self::run(connection, format!("XA END {}", guard.xid)).await.map_err(
-            |error| match reported(&error) {
-                Some(WRONG_XA_STATE) => error.recast(ErrorKind::Conflict, ENDED_EARLY),
-                _ => error,
-            },
-        )?;
-        let commit = format!("XA COMMIT {} ONE PHASE; {}", guard.xid, guard.release_marks());
-        Self::run(connection, commit).await.map(drop).map_err(unknown_outcome)
+        guard.commit(connection).await
     }
 
-    async fn leave(connection: &mut MySqlConnection, guard: &Guard) -> Result<()> {
-        // Either may be refused, depending on how far the transaction got. If it is still open
-        // after both, the server refuses the ROLLBACK too, and the connection is closed.
-        for step in ["END", "ROLLBACK"] {
-            match Self::run(connection, format!("XA {step} {}", guard.xid)).await {
-                Err(error) if reported(&error).is_none() => return Err(error),
-                _ => {}
-            }
-        }
-        Self::run(connection, format!("ROLLBACK; {}", guard.release_marks())).await.map(drop)
+    async fn rollback(connection: &mut MySqlConnection, guard: &Guard) -> Result<Ending> {
+        guard.rollback(connection).await.map(|()| Ending::Intact)
     }
+}
+
+/// Sorts an error in one of the guard's own statements.
+fn sort(error: sqlx::Error) -> Error {
+    let error = Error::from(error);
+    if reported(&error) == Some(TOO_MANY_ROWS) { not_primary() } else { error }
 }
 
 /// The server's number for an error that it reported.

@@ -1,4 +1,4 @@
--- The Fenced store, version 1. Names are VARBINARY because every collation folds something.
+-- The Fenced store. Names are VARBINARY because every collation folds something.
 
 -- Stands in for every fence that was pruned.
 CREATE TABLE IF NOT EXISTS fenced_floors (
@@ -12,6 +12,9 @@ CREATE TABLE IF NOT EXISTS fenced_fences (
     name VARBINARY(256),
     number BIGINT NOT NULL,
     grant_id BINARY(16),
+    -- The server that took the claim, and how many transactions have committed under it.
+    incarnation VARBINARY(80) NOT NULL DEFAULT '',
+    commits BIGINT NOT NULL DEFAULT 0,
     PRIMARY KEY (namespace, name)
 ) ENGINE = InnoDB;
 
@@ -25,6 +28,20 @@ CREATE TABLE IF NOT EXISTS fenced_jobs (
     PRIMARY KEY (namespace, name, job_key)
 ) ENGINE = InnoDB;
 
--- Last, because DDL is not transactional here: the row means that all of the above exists.
 CREATE TABLE IF NOT EXISTS fenced_store_version (version INT PRIMARY KEY) ENGINE = InnoDB;
-INSERT IGNORE INTO fenced_store_version VALUES (1);
+
+-- From version 1. Its claims pass to this server.
+SET @fenced_upgrade = IF(
+    EXISTS (SELECT 1 FROM information_schema.columns
+        WHERE table_schema = DATABASE() AND table_name = 'fenced_fences' AND column_name = 'commits'),
+    'DO 0',
+    CONCAT('ALTER TABLE fenced_fences ADD incarnation VARBINARY(80) NOT NULL DEFAULT ',
+        QUOTE({incarnation}),
+        ', ADD commits BIGINT NOT NULL DEFAULT 0'));
+PREPARE fenced_upgrade FROM @fenced_upgrade;
+EXECUTE fenced_upgrade;
+DEALLOCATE PREPARE fenced_upgrade;
+
+-- Last, because DDL is not transactional here: the row means that all of the above exists.
+INSERT IGNORE INTO fenced_store_version VALUES ({version});
+COMMIT;

@@ -4,5 +4,5 @@ END, 'EXECUTE')
 AND (pg_has_role('pg_signal_backend', 'USAGE') OR NOT EXISTS (
     SELECT FROM pg_roles
     WHERE rolcanlogin AND NOT rolsuper AND NOT pg_has_role(oid, 'USAGE')
-      AND has_table_privilege(oid, 'fenced_fences', 'UPDATE')
+      AND has_table_privilege(oid, {fences}, 'UPDATE')
 ))

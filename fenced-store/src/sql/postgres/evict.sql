@@ -3,11 +3,11 @@
 SELECT count(*) FILTER (WHERE pg_terminate_backend(pid))
 FROM (
     SELECT pid
-    FROM fenced_fences, pg_locks
+    FROM {site}.fenced_fences, pg_locks
     WHERE {row}
       AND (number < {number} OR number = {number} AND {revoking})
       AND locktype = 'advisory' AND objsubid = 1
       AND database = (SELECT oid FROM pg_database WHERE datname = current_database())
-      AND (classid::bigint << 32 | objid::bigint) = fenced_mark(name, grant_id)
+      AND (classid::bigint << 32 | objid::bigint) = {site}.fenced_mark(name, grant_id)
     OFFSET 0
 ) AS stale

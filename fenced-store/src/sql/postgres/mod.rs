@@ -1,190 +1,190 @@
 //! Postgres. A guarded transaction holds its fences' row locks, and an advisory lock by which a
-//! successor can find and end it. The rules themselves are in `schema.sql`.
+//! successor can find and end it. The rules themselves are in the SQL files.
 
-use futures_util::{FutureExt, StreamExt};
+mod checks;
+mod guard;
+pub(super) mod schema;
+
 use lock_core::{Finding, Namespace, Url};
-use sqlx::postgres::{PgConnectOptions, PgDatabaseError, PgSeverity, PgTransactionManager};
-use sqlx::{AssertSqlSafe, Connection, Executor, PgConnection, Postgres, SqlSafeStr};
+use sqlx::postgres::{PgConnectOptions, PgDatabaseError, PgTransactionManager};
+use sqlx::{AssertSqlSafe, PgConnection, Postgres, SqlSafeStr};
 use sqlx_core::transaction::TransactionManager;
 
-use super::dialect::{
-    Check, Dialect, ENDED_EARLY, grant_of, level, list, number, row_of, run_text, unknown_outcome,
-};
-use crate::storage::Move;
-use crate::{Database, Error, ErrorKind, Isolation, Result, Token};
+use self::guard::Guard;
+use super::dialect::{Dialect, Ending, Row, Versions, list, row_of, run_text};
+use super::errors::not_primary;
+use super::rows::{number, number_in, select_number};
+use crate::storage::{Access, Move};
+use crate::{Database, Error, ErrorKind, Result};
 
-/// The `COMMIT` of a failed transaction reports success, so a probe goes first. It fails in a failed
-/// transaction, and divides by zero in any but the one that entered. `AND CHAIN` leaves an empty
-/// transaction for the `ROLLBACK` that sqlx is owed, which would otherwise draw a warning.
-const COMMIT: &str =
-    "SELECT 1 / length(concat(current_setting('fenced.entered', true))); COMMIT AND CHAIN";
-
-/// Only a dead connection fails this often, and nothing lands through that.
-const SEAL_ATTEMPTS: usize = 8;
+/// The store's own statements rely on row locks. Under a stricter default they would fail where
+/// they should wait.
+const SETTINGS: &str = "TRANSACTION ISOLATION LEVEL READ COMMITTED; SET LOCAL bytea_output = hex;";
 
 impl Database for Postgres {
     type Connection = PgConnection;
 }
 
 impl Dialect for Postgres {
-    const SCHEMA: &'static str =
-        concat!(include_str!("schema.sql"), "\n", include_str!("protect.sql"));
-    const GRANTS: &'static str = include_str!("grants.sql");
-    const INSTALLED: &'static str = "SELECT count(to_regclass('fenced_store_version'))";
-    /// They rely on row locks. Under a stricter default they would fail where they should wait.
-    const PREAMBLE: &'static str = "SET TRANSACTION ISOLATION LEVEL READ COMMITTED; ";
+    const VERSIONS: Versions = Versions { tables: 2, routines: 2 };
+    const INCARNATION: Option<&'static str> = Some("current_setting('fenced.incarnation')");
 
-    type Guard = ();
+    type Site = String;
+    type Guard = Guard;
 
-    run_text!();
+    run_text!(sort);
 
-    fn options(url: &Url) -> Result<PgConnectOptions> {
+    fn options(url: &Url, _: bool) -> Result<PgConnectOptions> {
         lock_core::sql::postgres_options(url)
+    }
+
+    fn schema() -> &'static str {
+        &schema::SCRIPT
+    }
+
+    fn grants(quoted_role: &str) -> String {
+        schema::grants(&schema::HOME, quoted_role)
+    }
+
+    async fn find(
+        connection: &mut PgConnection,
+        options: &PgConnectOptions,
+    ) -> Result<Option<(String, Versions)>> {
+        schema::find(connection, options).await
+    }
+
+    async fn vet(connection: &mut PgConnection) -> Result<()> {
+        let read_only = "current_setting('transaction_read_only')::boolean::int";
+        if number::<Self>(connection, read_only).await? == 1 { Err(not_primary()) } else { Ok(()) }
+    }
+
+    fn install(options: &PgConnectOptions) -> Result<String> {
+        let script = schema::script(&schema::HOME.chosen_by(options)?);
+        Ok(format!("SET {SETTINGS} SET LOCAL lock_timeout = '500ms';\n{script}"))
+    }
+
+    fn preamble(site: &String) -> Result<String> {
+        Ok(format!(
+            "SET {SETTINGS} SELECT WHERE set_config('fenced.incarnation', \
+             {site}.fenced_incarnation(), true) IS NULL;\n"
+        ))
     }
 
     fn bytes(bytes: &[u8]) -> String {
         format!(r"E'\\x{}'::bytea", hex::encode(bytes))
     }
 
-    fn advance(namespace: &Namespace, moves: &[Move], wait: bool) -> String {
-        format!(
-            "SELECT * FROM fenced_advance('{namespace}', ARRAY[{}], ARRAY[{}]::bigint[], ARRAY[{}]::bytea[], {wait})",
+    async fn advance(
+        connection: &mut PgConnection,
+        site: &String,
+        namespace: &Namespace,
+        moves: &[Move],
+        wait: bool,
+    ) -> Result<Vec<Row>> {
+        // The grant ids go ahead, in a statement that sqlx does not log and that neither waits nor
+        // fails. It locks nothing, so a client that freezes after it is in no one's way.
+        let grant = |step: &Move| match step.to.grant {
+            Some(grant) => format!(r"\\\\x{grant}"),
+            None => "NULL".to_owned(),
+        };
+        let grants = list(moves, ",", grant);
+        begin(connection, format!("BEGIN {SETTINGS} SET LOCAL fenced.grants = E'{{{grants}}}'"))
+            .await?;
+        let sql = format!(
+            "SELECT * FROM {site}.fenced_advance('{namespace}', ARRAY[{}], ARRAY[{}]::bigint[], \
+             current_setting('fenced.grants')::bytea[], {wait}); COMMIT AND CHAIN",
             list(moves, ",", |step| Self::bytes(step.name.as_bytes())),
             list(moves, ",", |step| step.to.number.to_string()),
-            list(moves, ",", grant_of::<Self>),
-        )
+        );
+        Ok(Self::run(connection, sql).await?.0)
     }
 
     async fn evict(
         connection: &mut PgConnection,
+        site: &String,
         namespace: &Namespace,
         blocked: &Move,
     ) -> Result<bool> {
-        let sql = format!(
+        let evict = format!(
             include_str!("evict.sql"),
+            site = site,
             row = row_of::<Self>(namespace, &blocked.name),
             number = blocked.to.number,
             revoking = blocked.to.grant.is_none(),
         );
-        let ended = number::<Self>(connection, &sql).await.map_err(|error| match error.kind() {
+        let ended = Self::run(connection, Self::preamble(site)? + &select_number(&evict)).await;
+        let (ended, _) = ended.map_err(|error| match error.kind() {
             ErrorKind::Invalid => {
                 error.context("run holders as one role, or grant pg_signal_backend")
             }
             _ => error,
         })?;
-        Ok(ended > 0)
+        Ok(number_in(ended) > 0)
     }
 
-    fn delete(condition: &str) -> String {
+    fn delete(site: &String, condition: &str) -> String {
         format!(
-            "DELETE FROM fenced_fences WHERE (namespace, name) IN \
-             (SELECT namespace, name FROM fenced_fences WHERE {condition} FOR UPDATE SKIP LOCKED)"
+            "WITH gone AS (DELETE FROM {site}.fenced_fences WHERE (namespace, name) IN \
+             (SELECT namespace, name FROM {site}.fenced_fences WHERE {condition} \
+             FOR UPDATE SKIP LOCKED) RETURNING 1) SELECT NULL, count(*), NULL FROM gone"
         )
     }
 
-    fn checks() -> Vec<Check> {
-        vec![
-            Check {
-                condition: "current_setting('fsync') = 'on' AND current_setting('synchronous_commit') <> 'off'",
-                holds: "commits are flushed to disk",
-                fails: Finding::problem(
-                    "durability",
-                    "a crash can lose acknowledged commits",
-                    "set fsync = on and synchronous_commit = on",
-                ),
-            },
-            Check {
-                condition: "NOT pg_is_in_recovery() AND (SELECT bool_and(has_table_privilege(t, p)) \
-                    FROM unnest(ARRAY['fenced_fences', 'fenced_floors', 'fenced_jobs']) t, \
-                    unnest(ARRAY['SELECT', 'INSERT', 'UPDATE']) p)",
-                holds: "this role can claim",
-                fails: Finding::problem(
-                    "privileges",
-                    "this role cannot write the fences, or the server is a standby",
-                    "connect to the primary, and apply `fencectl schema postgres --grant ROLE`",
-                ),
-            },
-            Check {
-                condition: include_str!("can_evict.sql"),
-                holds: "this role can evict every ordinary role that can hold a fence",
-                fails: Finding::warning(
-                    "eviction",
-                    "another role can hold a fence, and this role could not end its transaction",
-                    "run all holders as one role, or GRANT pg_signal_backend to each",
-                ),
-            },
-        ]
+    async fn check(connection: &mut PgConnection, site: &String) -> Result<Vec<Finding>> {
+        checks::all(connection, site).await
     }
 
-    fn guard(_: &[Token]) {}
+    fn guard(site: &String, access: Access<'_>) -> Guard {
+        Guard { site: site.clone(), read_only: access.read_only }
+    }
 
     async fn enter(
         connection: &mut PgConnection,
-        (): &(),
-        tokens: &[Token],
-        isolation: Option<Isolation>,
+        guard: &mut Guard,
+        access: Access<'_>,
     ) -> Result<bool> {
-        let enter = list(tokens, ", ", |token| format!("fenced_enter('{token}')"));
-        let sql = format!("BEGIN {}; SELECT {enter}", isolation.map_or("", level));
-        match PgTransactionManager::begin(connection, Some(AssertSqlSafe(sql).into_sql_str())).await
-        {
-            Ok(()) => Ok(true),
-            Err(error) if reported(&error).is_some_and(|error| error.code() == "FN001") => {
-                Ok(false)
-            }
-            Err(error) => Err(error.into()),
-        }
+        guard.enter(connection, access).await
     }
 
-    /// The other dialects refuse such writes by themselves. Here they would each commit, so a
-    /// read-only transaction is queued ahead of them.
     fn seal(connection: &mut PgConnection) {
-        // The first poll queues it, and may instead meet the error of an abandoned statement.
-        for _ in 0..SEAL_ATTEMPTS {
-            let read_only = Some("BEGIN READ ONLY".into_sql_str());
-            let mut begin = Box::pin(PgTransactionManager::begin(connection, read_only));
-            match (&mut begin).now_or_never() {
-                Some(Ok(())) => return,
-                Some(Err(_)) => {}
-                // Dropping it would queue a ROLLBACK.
-                None => return std::mem::forget(begin),
-            }
-        }
+        guard::queue_read_only(connection);
     }
 
-    async fn commit(connection: &mut PgConnection, (): &()) -> Result<()> {
-        // This finishes any statement that the caller abandoned. It costs no round trip, and if it
-        // fails, the COMMIT is certain not to have been sent.
-        connection.flush().await?;
-        let mut probed = false;
-        let mut results = connection.fetch_many(sqlx::raw_sql(COMMIT));
-        while let Some(result) = results.next().await {
-            match result {
-                Ok(_) => probed = true,
-                Err(error) => return Err(commit_error(error, probed)),
-            }
-        }
-        Ok(())
+    async fn commit(connection: &mut PgConnection, guard: &Guard) -> Result<()> {
+        guard.commit(connection).await
+    }
+
+    async fn rollback(connection: &mut PgConnection, guard: &Guard) -> Result<Ending> {
+        guard.rollback(connection).await
     }
 }
 
-fn commit_error(error: sqlx::Error, probed: bool) -> Error {
-    let Some(report) = reported(&error) else { return unknown_outcome(error) };
-    match (report.code(), report.severity()) {
-        ("25P02", _) if !probed => Error::from(error).context(ENDED_EARLY),
-        ("22012", _) if !probed => Error::new(
-            ErrorKind::OutcomeUnknown,
-            "the transaction was ended early, by a COMMIT or ROLLBACK statement or by a savepoint \
-             that failed to begin, and whatever ran after that was not guarded",
-        ),
-        // The server answers in order, so it had ended the session before it reached the COMMIT.
-        ("57P01" | "25P03", _) if !probed => error.into(),
-        // A pooler reports a lost server in class 08, whatever became of the commit.
-        (code, PgSeverity::Error) if !code.starts_with("08") => error.into(),
-        _ => unknown_outcome(error),
+/// Runs statements that leave a transaction open, and has sqlx count it.
+async fn begin(connection: &mut PgConnection, sql: String) -> Result<()> {
+    let sql = AssertSqlSafe(sql).into_sql_str();
+    PgTransactionManager::begin(connection, Some(sql)).await.map_err(sort)
+}
+
+/// Sorts an error in one of the guard's own statements.
+fn sort(error: sqlx::Error) -> Error {
+    match reported(&error).map(|report| (report.code(), report.routine())) {
+        // A standby refuses SERIALIZABLE before any function can say what it is.
+        Some(("25006", _) | ("0A000", Some("GetSerializableTransactionSnapshot"))) => not_primary(),
+        _ => error.into(),
     }
 }
 
 fn reported(error: &sqlx::Error) -> Option<&PgDatabaseError> {
     error.as_database_error()?.try_downcast_ref()
+}
+
+/// The SQLSTATE of an error that the server reported.
+fn code(error: &Error) -> Option<&str> {
+    reported(error.get_ref()?.downcast_ref()?).map(PgDatabaseError::code)
+}
+
+/// An expression for the id of one of the store's tables.
+fn table_id(site: &str, table: &str) -> String {
+    let name = Postgres::bytes(format!("{site}.{table}").as_bytes());
+    format!("to_regclass(convert_from({name}, 'UTF8'))")
 }

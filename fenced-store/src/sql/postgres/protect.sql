@@ -1,12 +1,15 @@
 -- Protected tables: the database rejects a write from a transaction that has not entered the
 -- fence of the row.
 
--- Whether this transaction has entered a fence. False for a NULL name.
-CREATE OR REPLACE FUNCTION fenced_entered(space text, name bytea) RETURNS boolean
-LANGUAGE sql STABLE AS $$
-    SELECT (strpos(current_setting('fenced.entered', true),
-                   ' ' || space || '.' || encode(name, 'hex') || ' ') > 0) IS TRUE
-$$;
+-- Whether this transaction has entered a fence of this store, and not of one in another schema.
+-- False for a NULL name. The schema is written in, so that triggers can inline the function.
+EXECUTE format($create$
+    CREATE OR REPLACE FUNCTION fenced_entered(space text, name bytea) RETURNS boolean
+    LANGUAGE sql STABLE AS $$
+        SELECT (strpos(current_setting('fenced.entered', true),
+                       ' %s.' || space || '.' || encode(name, 'hex') || ' ') > 0) IS TRUE
+    $$
+$create$, encode(convert_to(home, 'UTF8'), 'hex'));
 
 -- Whoever writes to a protected table calls it, through the conditions of the triggers.
 GRANT EXECUTE ON FUNCTION fenced_entered TO PUBLIC;
@@ -66,15 +69,19 @@ EXCEPTION WHEN invalid_parameter_value THEN
     RETURN NULL;
 END $$;
 
--- The table with exactly this name, or else the one that the name means in SQL.
+-- The table with exactly this name, or else the one that the name means in SQL. It looks along the
+-- caller's search path, on which the functions beside it may not be.
 CREATE OR REPLACE FUNCTION fenced_table(name text) RETURNS regclass
 LANGUAGE plpgsql STABLE AS $$
 DECLARE
     target regclass := to_regclass(quote_ident(name));
 BEGIN
-    IF target IS NULL AND cardinality(fenced_identifier(name)) <= 2 THEN
-        target := to_regclass(name);
-    END IF;
+    BEGIN
+        IF target IS NULL AND cardinality(parse_ident(name)) <= 2 THEN
+            target := to_regclass(name);
+        END IF;
+    EXCEPTION WHEN invalid_parameter_value THEN
+    END;
     IF NOT EXISTS (SELECT FROM pg_class WHERE oid = target AND relkind IN ('r', 'p')) THEN
         RAISE 'there is no table named %', to_json(name) USING ERRCODE = 'invalid_parameter_value';
     END IF;
@@ -83,7 +90,7 @@ END $$;
 
 -- Removes a table's protection, and returns whether it had any.
 CREATE OR REPLACE FUNCTION fenced_unprotect(target regclass) RETURNS boolean
-LANGUAGE plpgsql SET lock_timeout = '3s' AS $$
+LANGUAGE plpgsql SET search_path FROM CURRENT SET lock_timeout = '3s' AS $$
 DECLARE
     old record;
 BEGIN
@@ -103,7 +110,7 @@ END $$;
 CREATE OR REPLACE FUNCTION fenced_protect(
     target regclass, template text, space text DEFAULT 'default', warn boolean DEFAULT false
 ) RETURNS void
-LANGUAGE plpgsql SET lock_timeout = '3s' AS $$
+LANGUAGE plpgsql SET search_path FROM CURRENT SET lock_timeout = '3s' AS $$
 DECLARE
     part text;
     field text;
@@ -153,6 +160,12 @@ BEGIN
     -- is followed. AFTER sees the row as stored, whatever other triggers made of it. Partitions
     -- inherit row triggers, but no TRUNCATE trigger.
     PERFORM fenced_unprotect(target);
+    IF EXISTS (SELECT FROM pg_trigger WHERE tgrelid = target AND tgname = 'fenced_insert'
+        AND tgfoid <> 'fenced_refuse'::regproc)
+    THEN
+        RAISE '% is protected by the store of another schema: unprotect it there first', target
+        USING ERRCODE = 'invalid_parameter_value';
+    END IF;
     FOR member IN SELECT * FROM fenced_family(target) LOOP
         FOR rule IN
             SELECT * FROM (VALUES

@@ -4,128 +4,149 @@
 //! Some errors, and `INSERT OR ROLLBACK`, end a transaction, after which each statement would
 //! commit by itself, unguarded. So while one is open, a commit hook vetoes every commit.
 
-use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
+mod guard;
+mod site;
 
 use lock_core::{Finding, Namespace, Url};
-use sqlx::sqlite::{SqliteConnectOptions, SqliteTransactionManager};
-use sqlx::{SqlSafeStr, Sqlite, SqliteConnection};
-use sqlx_core::transaction::TransactionManager;
+use sqlx::sqlite::SqliteConnectOptions;
+use sqlx::{AssertSqlSafe, Sqlite, SqliteConnection};
 
-use super::dialect::{
-    Check, Dialect, ENDED_EARLY, grant_of, list, read_fences, run_text, unknown_outcome,
-};
-use super::storage::fences_of;
-use crate::storage::Move;
-use crate::{Database, Error, ErrorKind, Fence, Isolation, Result, Token};
+use self::guard::Guard;
+use self::site::Site;
+use super::dialect::{Dialect, Ending, Row, Versions, list, run_text};
+use super::rows::{number, read_fences, select_number};
+use crate::storage::{Access, Move};
+use crate::{Database, Error, Result};
 
 impl Database for Sqlite {
     type Connection = SqliteConnection;
 }
 
+/// Makes the connection's commits survive a power cut, and returns the statement that undoes that.
+///
+/// Outside WAL mode a commit is the removal of the journal, which `FULL` does not flush.
+async fn flush_commits(connection: &mut SqliteConnection) -> Result<String> {
+    let level = number::<Sqlite>(connection, "SELECT synchronous FROM pragma_synchronous").await?;
+    Sqlite::run(connection, "PRAGMA synchronous = EXTRA".into()).await?;
+    Ok(format!("PRAGMA synchronous = {level}"))
+}
+
 impl Dialect for Sqlite {
-    const SCHEMA: &'static str = include_str!("schema.sql");
-    const INSTALLED: &'static str =
-        "SELECT count(*) FROM sqlite_master WHERE name = 'fenced_store_version'";
+    const VERSIONS: Versions = Versions { tables: 1, routines: 0 };
     const SINGLE_WRITER: bool = true;
+    const INCARNATION: Option<&'static str> = None;
 
-    /// Whether the transaction has been rolled back underneath its owner.
-    type Guard = Arc<AtomicBool>;
+    type Site = Site;
+    type Guard = Guard;
 
-    run_text!();
+    run_text!(Error::from);
 
-    fn options(url: &Url) -> Result<SqliteConnectOptions> {
-        lock_core::sql::sqlite_options(url)
+    fn options(url: &Url, create: bool) -> Result<SqliteConnectOptions> {
+        let options = lock_core::sql::sqlite_options(url)?;
+        if !create && !options.get_filename().exists() {
+            return Err(Error::invalid("there is no such file: check the path"));
+        }
+        Ok(if create { options } else { options.create_if_missing(false) })
     }
 
     async fn prepare(connection: &mut SqliteConnection) -> Result<()> {
         lock_core::sql::use_wal(connection).await
     }
 
-    fn advance(namespace: &Namespace, moves: &[Move], _: bool) -> String {
-        let row = |step: &Move| {
-            format!(
-                "({}, {}, {})",
-                Self::bytes(step.name.as_bytes()),
-                step.to.number,
-                grant_of::<Self>(step)
-            )
-        };
+    fn schema() -> &'static str {
+        include_str!("schema.sql")
+    }
+
+    async fn find(
+        connection: &mut SqliteConnection,
+        _: &SqliteConnectOptions,
+    ) -> Result<Option<(Site, Versions)>> {
+        let found = "SELECT count(*) FROM main.sqlite_master WHERE name = 'fenced_store_version'";
+        if number::<Self>(connection, found).await? == 0 {
+            return Ok(None);
+        }
+        let tables = "SELECT max(version) FROM main.fenced_store_version";
+        let tables = number::<Self>(connection, tables).await?;
+        Ok(Some((Site::of(connection).await?, Versions { tables, routines: 0 })))
+    }
+
+    async fn vet(connection: &mut SqliteConnection) -> Result<()> {
+        const NO_JOURNAL: &str = "SELECT journal_mode = 'off' OR journal_mode = 'memory' AND file <> '' \
+            FROM pragma_journal_mode, pragma_database_list WHERE name = 'main'";
+        if number::<Self>(connection, NO_JOURNAL).await? == 1 {
+            return Err(Error::invalid(
+                "with no journal on disk, a crash can leave half a transaction: use journal_mode = WAL",
+            ));
+        }
+        Ok(())
+    }
+
+    fn install(_: &SqliteConnectOptions) -> Result<String> {
+        Ok(Self::schema().to_owned())
+    }
+
+    fn preamble(site: &Site) -> Result<String> {
+        site.is_in_place().map(|()| String::new())
+    }
+
+    async fn advance(
+        connection: &mut SqliteConnection,
+        site: &Site,
+        namespace: &Namespace,
+        moves: &[Move],
+        _: bool,
+    ) -> Result<Vec<Row>> {
+        let row =
+            |step: &Move| format!("({}, {}, ?)", Self::bytes(step.name.as_bytes()), step.to.number);
         let advance = format!(
             include_str!("advance.sql"),
             namespace = namespace,
             moves = list(moves, ", ", row)
         );
-        format!(
-            "{advance}; {}",
-            read_fences::<Self>(namespace, moves.iter().map(|step| &step.name))
-        )
+        let grants = moves.iter().map(|step| step.to.grant.map(|grant| grant.as_bytes().to_vec()));
+        let advance = grants.fold(sqlx::query(AssertSqlSafe(advance)), |query, it| query.bind(it));
+
+        let restore = flush_commits(connection).await?;
+        let advanced = advance.persistent(false).execute(&mut *connection).await;
+        let read = read_fences::<Self>(site, namespace, moves.iter().map(|step| &step.name));
+        let rows = Self::run(connection, format!("{restore}; {read}")).await;
+        advanced?;
+        site.is_in_place()?;
+        Ok(rows?.0)
     }
 
-    async fn evict(_: &mut SqliteConnection, _: &Namespace, _: &Move) -> Result<bool> {
-        Ok(false)
+    fn delete(_: &Site, condition: &str) -> String {
+        format!("DELETE FROM main.fenced_fences WHERE {condition}; {}", select_number("changes()"))
     }
 
-    fn delete(condition: &str) -> String {
-        format!("DELETE FROM fenced_fences WHERE {condition}")
-    }
-
-    fn checks() -> Vec<Check> {
-        vec![Check {
-            condition: "(SELECT synchronous >= 2 FROM pragma_synchronous)",
-            holds: "commits are flushed to disk",
-            fails: Finding::problem(
+    async fn check(_: &mut SqliteConnection, site: &Site) -> Result<Vec<Finding>> {
+        Ok(vec![match site.is_file() {
+            true => Finding::ok("durability", "claims and guarded commits are flushed to disk"),
+            false => Finding::warning(
                 "durability",
-                "a power cut can lose acknowledged commits",
-                "open the file with PRAGMA synchronous = FULL",
+                "the database ends with its process",
+                "use it in tests only",
             ),
-        }]
+        }])
     }
 
-    fn guard(_: &[Token]) -> Self::Guard {
-        Arc::default()
+    fn guard(site: &Site, access: Access<'_>) -> Guard {
+        Guard::new(site, access)
     }
 
     async fn enter(
         connection: &mut SqliteConnection,
-        ended: &Self::Guard,
-        tokens: &[Token],
-        _: Option<Isolation>,
+        guard: &mut Guard,
+        access: Access<'_>,
     ) -> Result<bool> {
-        let Some(namespace) = tokens.first().map(Token::namespace) else { return Ok(false) };
-        // A transaction that began as a reader would not wait for the write lock.
-        SqliteTransactionManager::begin(connection, Some("BEGIN IMMEDIATE".into_sql_str())).await?;
-        {
-            let mut handle = connection.lock_handle().await?;
-            let ended = ended.clone();
-            handle.set_rollback_hook(move || ended.store(true, Ordering::SeqCst));
-            handle.set_commit_hook(|| false);
-        }
-        let names = || tokens.iter().map(Token::name);
-        let (rows, _) = Self::run(connection, read_fences::<Self>(namespace, names())).await?;
-        Ok(fences_of(rows, names())?.into_iter().eq(tokens.iter().map(Fence::of)))
+        guard.enter(connection, access.tokens).await
     }
 
-    async fn commit(connection: &mut SqliteConnection, ended: &Self::Guard) -> Result<()> {
-        // This waits for any statement that the caller abandoned, and then lifts the veto.
-        Self::leave(connection, ended).await?;
-        if ended.load(Ordering::SeqCst)
-            || SqliteTransactionManager::get_transaction_depth(connection) != 1
-        {
-            return Err(Error::new(ErrorKind::Other, ENDED_EARLY));
-        }
-        SqliteTransactionManager::commit(connection).await.map_err(|error| {
-            match Error::from(error) {
-                error if error.kind() == ErrorKind::Unavailable => unknown_outcome(error),
-                error => error,
-            }
-        })
+    async fn commit(connection: &mut SqliteConnection, guard: &Guard) -> Result<()> {
+        guard.commit(connection).await
     }
 
-    async fn leave(connection: &mut SqliteConnection, _: &Self::Guard) -> Result<()> {
-        let mut handle = connection.lock_handle().await?;
-        handle.remove_commit_hook();
-        handle.remove_rollback_hook();
-        Ok(())
+    async fn rollback(connection: &mut SqliteConnection, guard: &Guard) -> Result<Ending> {
+        guard.rollback(connection).await.map(|()| Ending::Intact)
     }
 }

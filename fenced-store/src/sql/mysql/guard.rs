@@ -1,0 +1,134 @@
+//! Beginning and ending a guarded transaction.
+//!
+//! It is an XA transaction, committed in one phase. After a deadlock or DDL, an ordinary one would
+//! be over and the next statement would commit by itself, unguarded. In XA the server refuses both
+//! the DDL and that statement.
+//!
+//! Its row locks are what make it safe. It also takes two named locks per token, its *marks*: one
+//! for the lock name, by which a successor finds it without the PROCESS privilege, and one for the
+//! grant, by which a holder tells its own transactions from a predecessor's.
+
+use sqlx::mysql::MySqlTransactionManager;
+use sqlx::{AssertSqlSafe, MySql, MySqlConnection, SqlSafeStr};
+use sqlx_core::transaction::TransactionManager;
+
+use super::site::Site;
+use super::{reported, sort};
+use crate::sql::dialect::{Dialect, level, list};
+use crate::sql::errors::{ENDED_EARLY, unknown_outcome};
+use crate::sql::rows::{claim_of, number_in, select_number};
+use crate::storage::Access;
+use crate::{ErrorKind, Result, Token};
+
+const SUBQUERY_HAS_TWO_ROWS: u16 = 1242;
+const WRONG_XA_STATE: u16 = 1399;
+
+pub struct Guard {
+    site: Site,
+    /// The XA transaction's id.
+    xid: String,
+    /// Expressions for the named locks, in the order of taking. A read takes none.
+    marks: Vec<String>,
+}
+
+impl Guard {
+    pub(super) fn new(site: &Site, access: Access<'_>) -> Self {
+        let marks = |token: &Token| {
+            let (namespace, name) = (token.namespace(), token.name());
+            [site.grant_mark(namespace, name, Some(token.grant())), site.name_mark(namespace, name)]
+        };
+        let marks = access.tokens.iter().filter(|_| !access.read_only).flat_map(marks).collect();
+        let xid = format!("'fenced.{:032x}'", lock_core::runtime::tokio().random());
+        Self { site: site.clone(), xid, marks }
+    }
+
+    pub(super) async fn enter(
+        &self,
+        connection: &mut MySqlConnection,
+        Access { tokens, read_only, isolation, commits }: Access<'_>,
+    ) -> Result<bool> {
+        let (site, preamble) = (&self.site, MySql::preamble(&self.site)?);
+        let here = format!("incarnation = @fenced_incarnation AND commits >= {commits}");
+        let all_current = format!(
+            "(SELECT COUNT(*) FROM {site}.fenced_fences WHERE ({}) AND {here}) = {}",
+            list(tokens, " OR ", claim_of::<MySql>),
+            tokens.len(),
+        );
+        if read_only {
+            // The caller's statements share the snapshot in which the fences matched. An abandoned
+            // transaction is ended first, as the level cannot be set inside one.
+            let sql = format!(
+                "{preamble} ROLLBACK; SET TRANSACTION ISOLATION LEVEL REPEATABLE READ; \
+                 START TRANSACTION READ ONLY; \
+                 SELECT (SELECT 1 UNION ALL SELECT 2 FROM DUAL WHERE NOT {all_current}) LIMIT 1"
+            );
+            return match begin(connection, sql).await {
+                Err(error) if reported(&error) == Some(SUBQUERY_HAS_TWO_ROWS) => Ok(false),
+                begun => begun.map(|()| true),
+            };
+        }
+
+        // Whoever is stale already takes no lock, so it never waits for its successor. This read
+        // comes before the transaction, where it cannot fix a snapshot too early.
+        let take_marks = list(&self.marks, " AND ", |mark| format!("GET_LOCK({mark}, 1)"));
+        let marked = preamble + &select_number(&format!("IF({all_current}, {take_marks}, 0)"));
+        if number_in(MySql::run(connection, marked).await?.0) == 0 {
+            return Ok(false);
+        }
+
+        let level = isolation.map(|isolation| format!("SET TRANSACTION {}; ", level(isolation)));
+        begin(connection, format!("{}XA START {}", level.unwrap_or_default(), self.xid)).await?;
+
+        // A statement per row, or the optimiser might scan, and so lock, other names' rows.
+        let lock = |token| {
+            let claim = claim_of::<MySql>(token);
+            format!(
+                "UPDATE {site}.fenced_fences FORCE INDEX (PRIMARY) SET commits = commits + 1 \
+                 WHERE {claim} AND {here}"
+            )
+        };
+        let (_, locked) = MySql::run(connection, list(tokens, "; ", lock)).await?;
+        Ok(locked == tokens.len() as u64)
+    }
+
+    pub(super) async fn commit(&self, connection: &mut MySqlConnection) -> Result<()> {
+        // A round trip of its own, so that an evicted holder learns for certain that it wrote nothing.
+        MySql::run(connection, format!("XA END {}", self.xid)).await.map_err(
+            |error| match reported(&error) {
+                Some(WRONG_XA_STATE) => error.recast(ErrorKind::Conflict, ENDED_EARLY),
+                _ => error,
+            },
+        )?;
+        let commit = format!("XA COMMIT {} ONE PHASE; {}", self.xid, self.release_marks());
+        MySql::run(connection, commit).await.map(drop).map_err(unknown_outcome)
+    }
+
+    pub(super) async fn rollback(&self, connection: &mut MySqlConnection) -> Result<()> {
+        if self.marks.is_empty() {
+            if MySqlTransactionManager::get_transaction_depth(connection) == 0 {
+                MySql::run(connection, "ROLLBACK".into()).await?;
+            }
+            return Ok(());
+        }
+        // Either may be refused, depending on how far the transaction got. If it is still open
+        // after both, the server refuses the ROLLBACK too, and the connection is closed.
+        for step in ["END", "ROLLBACK"] {
+            match MySql::run(connection, format!("XA {step} {}", self.xid)).await {
+                Err(error) if reported(&error).is_none() => return Err(error),
+                _ => {}
+            }
+        }
+        MySql::run(connection, format!("ROLLBACK; {}", self.release_marks())).await.map(drop)
+    }
+
+    fn release_marks(&self) -> String {
+        let release = |mark| format!("RELEASE_LOCK({mark})");
+        format!("DO {}", list(self.marks.iter().rev(), ", ", release))
+    }
+}
+
+/// Runs statements that leave a transaction open, and has sqlx count it.
+async fn begin(connection: &mut MySqlConnection, sql: String) -> Result<()> {
+    let sql = AssertSqlSafe(sql).into_sql_str();
+    MySqlTransactionManager::begin(connection, Some(sql)).await.map_err(sort)
+}

@@ -1,0 +1,63 @@
+//! The database that has the store, and the named locks that belong to it.
+
+use std::fmt;
+
+use lock_core::{GrantId, Name, Namespace};
+use sqlx::{MySql, MySqlConnection};
+
+use crate::sql::dialect::{Dialect, Versions};
+use crate::sql::rows::{ending_of, number};
+use crate::{Error, Result};
+
+/// The database that the pool led to when the store was opened. A later `USE` changes nothing.
+#[derive(Clone)]
+pub struct Site(String);
+
+impl Site {
+    pub(super) async fn find(connection: &mut MySqlConnection) -> Result<Option<(Self, Versions)>> {
+        const FIND: &str = "SELECT CAST(CONVERT(DATABASE() USING utf8mb4) AS BINARY), \
+            (SELECT COUNT(*) FROM information_schema.tables \
+             WHERE table_schema = DATABASE() AND table_name = 'fenced_store_version'), NULL LIMIT 1";
+        let (name, found, _) =
+            MySql::run(connection, FIND.into()).await?.0.pop().unwrap_or_default();
+        let name = name.ok_or_else(|| Error::invalid("the connect options name no database"))?;
+        if found == 0 {
+            return Ok(None);
+        }
+        let site = Self(String::from_utf8_lossy(&name).into_owned());
+        let tables = format!("SELECT MAX(version) FROM {site}.fenced_store_version");
+        let tables = number::<MySql>(connection, &tables).await?;
+        Ok(Some((site, Versions { tables, routines: 0 })))
+    }
+
+    /// The name as a string.
+    pub(super) fn literal(&self) -> String {
+        format!("_utf8mb4 {}", MySql::bytes(self.0.as_bytes()))
+    }
+
+    /// Named locks are server-wide and at most 64 characters long. `parts` is SQL.
+    pub(super) fn mark(&self, parts: &str) -> String {
+        let database = MySql::bytes(self.0.as_bytes());
+        format!("CONCAT('fenced.', SHA2(CONCAT_WS(x'00', {database}, {parts}), 224))")
+    }
+
+    pub(super) fn name_mark(&self, namespace: &Namespace, name: &Name) -> String {
+        self.mark(&format!("'{namespace}', {}", MySql::bytes(name.as_bytes())))
+    }
+
+    pub(super) fn grant_mark(
+        &self,
+        namespace: &Namespace,
+        name: &Name,
+        grant: Option<GrantId>,
+    ) -> String {
+        let ending = grant.map_or_else(|| "''".to_owned(), ending_of::<MySql>);
+        self.mark(&format!("'{namespace}', {}, 'grant', {ending}", MySql::bytes(name.as_bytes())))
+    }
+}
+
+impl fmt::Display for Site {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "`{}`", self.0.replace('`', "``"))
+    }
+}

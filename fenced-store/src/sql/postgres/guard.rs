@@ -1,0 +1,145 @@
+//! Beginning and ending a guarded transaction, on a connection that the caller's SQL can disturb.
+//!
+//! | The caller's SQL | What stops it |
+//! |---|---|
+//! | `COMMIT` | A held cursor that fails every commit, until the guard's own closes it |
+//! | `ROLLBACK`, and then a write | The session is read-only by default, on a direct connection |
+//!
+//! Behind a pooler the second cannot be set, and what is left is to notice. For that the guard's
+//! transaction is `DEFERRABLE`, which has no effect on one that may write. It is the one property
+//! that can still be read, through `ROLLBACK AND CHAIN`, after a transaction has failed.
+
+use futures_util::{FutureExt, StreamExt};
+use sqlx::postgres::{PgSeverity, PgTransactionManager};
+use sqlx::{AssertSqlSafe, Connection, Executor, PgConnection, Postgres, SqlSafeStr};
+use sqlx_core::transaction::TransactionManager;
+
+use super::{begin, code, reported};
+use crate::sql::dialect::{Dialect, Ending, level, list};
+use crate::sql::errors::{ENDED_EARLY, unguarded, unknown_outcome};
+use crate::sql::rows::{ending_of, number_in, select_number};
+use crate::storage::Access;
+use crate::{Error, Result};
+
+const STALE: &str = "FN001";
+const NO_TRANSACTION: &str = "25P01";
+const FAILED_TRANSACTION: &str = "25P02";
+const NO_SUCH_CURSOR: &str = "34000";
+
+/// Only a dead connection fails this often, and nothing lands through that.
+const QUEUE_ATTEMPTS: usize = 8;
+
+pub struct Guard {
+    pub site: String,
+    pub read_only: bool,
+}
+
+impl Guard {
+    pub async fn enter(&self, connection: &mut PgConnection, access: Access<'_>) -> Result<bool> {
+        let (site, Access { tokens, read_only, isolation, commits }) = (&self.site, access);
+        let Some(first) = tokens.first() else { return Ok(false) };
+        let admit = format!(
+            "SELECT {site}.fenced_admit('{}', ARRAY[{}], ARRAY[{}]::bigint[], ARRAY[{}], {commits}, {})",
+            first.namespace(),
+            list(tokens, ",", |token| Postgres::bytes(token.name().as_bytes())),
+            list(tokens, ",", |token| token.number().to_string()),
+            list(tokens, ",", |token| ending_of::<Postgres>(token.grant())),
+            !read_only,
+        );
+        let sql = match read_only {
+            // The caller's statements share the snapshot in which the fences matched.
+            true => {
+                format!("BEGIN ISOLATION LEVEL REPEATABLE READ; {admit}; SET TRANSACTION READ ONLY")
+            }
+            // The seal is committed, to outlast a ROLLBACK. The chained transaction may still write.
+            false => format!(
+                "BEGIN DEFERRABLE {}; SELECT {site}.fenced_seal(); COMMIT AND CHAIN; {admit}; \
+                 DECLARE fenced_guard CURSOR WITH HOLD FOR SELECT {site}.fenced_forbid_commit()",
+                isolation.map_or("", level),
+            ),
+        };
+        match begin(connection, sql).await {
+            Err(error) if code(&error) == Some(STALE) => Ok(false),
+            begun => begun.map(|()| true),
+        }
+    }
+
+    pub async fn commit(&self, connection: &mut PgConnection) -> Result<()> {
+        // This finishes any statement that the caller abandoned. It costs no round trip, and if it
+        // fails, the COMMIT is certain not to have been sent.
+        connection.flush().await?;
+        // The COMMIT of a failed transaction reports success, but CLOSE fails in it, and in any
+        // other than the one that entered. AND CHAIN leaves an empty transaction for the ROLLBACK
+        // that sqlx is owed, which would otherwise draw a warning.
+        let site = &self.site;
+        let sql = format!("CLOSE fenced_guard; SELECT {site}.fenced_unseal(); COMMIT AND CHAIN");
+        let (mut results, mut closed) =
+            (connection.fetch_many(sqlx::raw_sql(AssertSqlSafe(sql))), false);
+        let error = loop {
+            match results.next().await {
+                None => return Ok(()),
+                Some(Ok(_)) => closed = true,
+                Some(Err(error)) => break error,
+            }
+        };
+        drop(results);
+        let Some(report) = reported(&error) else { return Err(unknown_outcome(error)) };
+        Err(match (report.code(), report.severity()) {
+            (FAILED_TRANSACTION, _) if !closed => match self.rollback(connection).await {
+                Ok(Ending::Intact) => Error::from(error).context(ENDED_EARLY),
+                Ok(_) => unguarded(),
+                Err(error) => unknown_outcome(error),
+            },
+            // Even on a sealed session, SQL can ask for READ WRITE in so many words.
+            (NO_SUCH_CURSOR, _) if !closed => unguarded(),
+            // The server answers in order, so it had ended the session before it reached the COMMIT.
+            ("57P01" | "25P03", _) if !closed => error.into(),
+            // A pooler reports a lost server in class 08, whatever became of the commit.
+            (code, PgSeverity::Error) if !code.starts_with("08") => error.into(),
+            _ => unknown_outcome(error),
+        })
+    }
+
+    pub async fn rollback(&self, connection: &mut PgConnection) -> Result<Ending> {
+        if self.read_only {
+            return Ok(Ending::Intact);
+        }
+        let counted = PgTransactionManager::get_transaction_depth(connection) > 0;
+        let state = select_number(&format!(
+            "{}.fenced_unseal()::int + 2 * current_setting('transaction_deferrable')::boolean::int",
+            self.site
+        ));
+        let chain = if counted { "AND CHAIN" } else { "" };
+        let mut stand_in = if counted { "" } else { "BEGIN NOT DEFERRABLE;" };
+        let state = loop {
+            let sql = format!("{stand_in} ROLLBACK AND CHAIN; {state}; COMMIT {chain}");
+            match Postgres::run(connection, sql).await {
+                Err(error) if code(&error) == Some(NO_TRANSACTION) && stand_in.is_empty() => {
+                    stand_in = "BEGIN NOT DEFERRABLE;";
+                }
+                rows => break number_in(rows?.0),
+            }
+        };
+        Ok(match state {
+            0 => Ending::Unguarded,
+            1 => Ending::Early,
+            _ => Ending::Intact,
+        })
+    }
+}
+
+/// Queues a read-only transaction ahead of the caller's next statement. It serves where the session
+/// cannot be sealed.
+pub fn queue_read_only(connection: &mut PgConnection) {
+    // The first poll queues it, and may instead meet the error of an abandoned statement.
+    for _ in 0..QUEUE_ATTEMPTS {
+        let read_only = Some("BEGIN READ ONLY".into_sql_str());
+        let mut begin = Box::pin(PgTransactionManager::begin(connection, read_only));
+        match (&mut begin).now_or_never() {
+            Some(Ok(())) => return,
+            Some(Err(_)) => {}
+            // Dropping it would queue a ROLLBACK.
+            None => return std::mem::forget(begin),
+        }
+    }
+}

@@ -1,0 +1,82 @@
+//! The reads that are the same in every dialect, and what their rows mean.
+
+use std::collections::HashMap;
+
+use lock_core::{Finding, GrantId, Name, Namespace};
+
+use super::dialect::{Conn, Dialect, Row, list, row_of};
+use crate::{Fence, Result, Token};
+
+/// Reads one number, or 0 for `NULL`.
+pub async fn number<DB: Dialect>(connection: &mut Conn<DB>, expression: &str) -> Result<i64> {
+    Ok(number_in(DB::run(connection, select_number(expression)).await?.0))
+}
+
+/// Every `SELECT` here has a `LIMIT`, or MySQL's `sql_select_limit` could hide its rows.
+pub fn select_number(expression: &str) -> String {
+    format!("SELECT NULL, COALESCE(({expression}), 0), NULL LIMIT 1")
+}
+
+pub fn number_in(rows: Vec<Row>) -> i64 {
+    rows.first().map_or(0, |row| row.1)
+}
+
+/// The rows of `names`, and the floor as a row with no name. One statement, so one snapshot.
+/// A claim that another server took shows no grant.
+pub fn read_fences<'a, DB: Dialect>(
+    site: &DB::Site,
+    namespace: &Namespace,
+    names: impl ExactSizeIterator<Item = &'a Name>,
+) -> String {
+    let limit = names.len() + 1;
+    let names = list(names, ", ", |name| DB::bytes(name.as_bytes()));
+    let grant = match DB::INCARNATION {
+        Some(here) => format!("CASE WHEN incarnation = {here} THEN grant_id END"),
+        None => "grant_id".to_owned(),
+    };
+    format!(
+        "SELECT name, number, {grant} FROM {site}.fenced_fences \
+         WHERE namespace = '{namespace}' AND name IN ({names}) UNION ALL \
+         SELECT NULL, number, NULL FROM {site}.fenced_floors WHERE namespace = '{namespace}' \
+         LIMIT {limit}"
+    )
+}
+
+/// Picks the fences of `names` out of what [`read_fences`] returned.
+pub fn fences_of<'a>(rows: Vec<Row>, names: impl Iterator<Item = &'a Name>) -> Result<Vec<Fence>> {
+    let (mut floor, mut fences) = (0, HashMap::new());
+    for (name, number, grant) in rows {
+        let grant = grant.as_deref().map(GrantId::try_from).transpose()?;
+        match name {
+            Some(name) => drop(fences.insert(name, Fence { number, grant })),
+            None => floor = number,
+        }
+    }
+    // A row counts even below the floor: a transaction may still be open on it.
+    let fence = |name: &Name| fences.get(name.as_bytes()).copied();
+    Ok(names.map(|name| fence(name).unwrap_or(Fence { number: floor, grant: None })).collect())
+}
+
+/// A literal for the second half of a grant id. A claim has had its whole id compared already. From
+/// then on 64 random bits tell it from any other, and a log that shows them holds no usable token.
+pub fn ending_of<DB: Dialect>(grant: GrantId) -> String {
+    DB::bytes(&grant.as_bytes()[8..])
+}
+
+/// The condition that picks a token's row, if the token is still in it.
+pub fn claim_of<DB: Dialect>(token: &Token) -> String {
+    let (row, ending) =
+        (row_of::<DB>(token.namespace(), token.name()), ending_of::<DB>(token.grant()));
+    format!("{row} AND number = {} AND substr(grant_id, 9) = {ending}", token.number())
+}
+
+/// One health check: `fails`, unless the SQL `condition` holds.
+pub async fn finding<DB: Dialect>(
+    connection: &mut Conn<DB>,
+    condition: &str,
+    holds: &str,
+    fails: Finding,
+) -> Result<Finding> {
+    let passed = number::<DB>(connection, &format!("CASE WHEN {condition} THEN 1 END")).await? == 1;
+    Ok(if passed { Finding::ok(fails.topic, holds) } else { fails })
+}
