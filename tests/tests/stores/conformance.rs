@@ -62,7 +62,7 @@ pub fn register_pgbouncer(suite: &mut Suite) {
     });
 }
 
-async fn behind_pgbouncer() -> Result<Place<Postgres>> {
+pub async fn behind_pgbouncer() -> Result<Place<Postgres>> {
     static BOUNCER: OnceCell<Server> = OnceCell::const_new();
     let postgres = servers::shared(Kind::Postgres).await?;
     let bouncer = BOUNCER.get_or_try_init(|| postgres.pgbouncer()).await?;

@@ -12,11 +12,17 @@ macro_rules! cases {
 
 mod commits;
 mod conformance;
+mod early_endings;
 mod eviction;
 mod interleavings;
+mod logs;
 mod place;
 mod pools;
 mod processes;
+mod reads;
+mod restores;
+mod schemas;
+mod settings;
 mod setup;
 
 use std::process::ExitCode;
@@ -35,6 +41,8 @@ fn main() -> ExitCode {
     register::<Sqlite>(&mut suite);
     register::<Postgres>(&mut suite);
     register::<MySql>(&mut suite);
+    early_endings::register(&mut suite);
+    schemas::register(&mut suite);
     conformance::register_pgbouncer(&mut suite);
     conformance::register_memory(&mut suite);
     suite.run()
@@ -44,6 +52,10 @@ fn register<DB: Sql>(suite: &mut Suite) {
     interleavings::register::<DB>(suite);
     eviction::register::<DB>(suite);
     commits::register::<DB>(suite);
+    reads::register::<DB>(suite);
+    restores::register::<DB>(suite);
+    settings::register::<DB>(suite);
+    logs::register::<DB>(suite);
     pools::register::<DB>(suite);
     setup::register::<DB>(suite);
     conformance::register::<DB>(suite);

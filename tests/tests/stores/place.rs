@@ -153,6 +153,17 @@ impl<DB: Sql> Place<DB> {
         Ok(self.link.query_text(&sql).await?.parse()?)
     }
 
+    /// Whether a session in this database is waiting for a fence.
+    pub async fn has_waiter(&self) -> Result<bool> {
+        let waiters = match DB::KIND {
+            Kind::Postgres => {
+                "pg_stat_activity WHERE datname = current_database() AND wait_event_type = 'Lock'"
+            }
+            _ => "information_schema.processlist WHERE db = DATABASE() AND state = 'User lock'",
+        };
+        Ok(self.link.query_text(&format!("SELECT COUNT(*) FROM {waiters}")).await? != "0")
+    }
+
     pub async fn expect(&self, cells: &[(&str, i64)]) -> Result<()> {
         for (key, expected) in cells {
             let found = self.committed(key).await?;

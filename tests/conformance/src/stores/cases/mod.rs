@@ -17,14 +17,16 @@ mod claims;
 mod eviction;
 mod names;
 mod pruning;
+mod reads;
 mod recovery;
 mod transactions;
 
 use super::{Case, Fixture};
 
-pub fn all<F: Fixture>() -> [Vec<Case<F>>; 6] {
+pub fn all<F: Fixture>() -> [Vec<Case<F>>; 7] {
     [
         claims::cases(),
+        reads::cases(),
         transactions::cases(),
         eviction::cases(),
         names::cases(),

@@ -12,6 +12,7 @@ cases!(Nothing: [
     recovery_passes_the_prune_floor,
     recovery_refuses_and_names_a_huge_fence,
     breaking_a_lock_shuts_its_holder_out,
+    breaking_a_lock_shuts_out_a_holder_that_lapsed_before_it_claimed,
 ]);
 
 async fn a_rewound_issuer_is_named_and_recovered<F: Fixture>(rig: Rig<F>) -> Result<()> {
@@ -88,4 +89,19 @@ async fn breaking_a_lock_shuts_its_holder_out<F: Fixture>(rig: Rig<F>) -> Result
     ensure!(fenced.break_lock("b").await?.is_none());
     fails(Stale, claim.begin().await)?;
     Ok(())
+}
+
+async fn breaking_a_lock_shuts_out_a_holder_that_lapsed_before_it_claimed<F: Fixture>(
+    rig: Rig<F>,
+) -> Result<()> {
+    let fenced = rig.fenced().await?;
+    // Once with no fence at all, and once with an earlier holder's.
+    for value in [1, 2] {
+        let frozen = fenced.locks().lock("a").await?;
+        rig.service.expire("a");
+        ensure!(fenced.break_lock("a").await?.is_none());
+        fails(Stale, fenced.claim(frozen.token()).await)?;
+        fenced.run("a", async |claim| rig.write(claim, "a", value).await).await?;
+    }
+    rig.expect("a", 2).await
 }
