@@ -1,5 +1,5 @@
 //! Guards an existing sqlx service. Its pool and its queries stay as they are: a withdrawal now
-//! runs inside `Fenced::run`, and begins its transactions from the claim and not from the pool.
+//! runs inside `Fenced::run`, and reads and writes through the claim and not through the pool.
 //!
 //! `cargo run --example sqlx_service`
 
@@ -30,11 +30,9 @@ async fn approve(balance: i64, amount: i64) -> bool {
 async fn withdraw(fenced: Fenced<Sqlite>, account: i64, amount: i64) -> Result<bool> {
     fenced
         .run(format!("account/{account}"), async |claim| {
-            let mut tx = claim.begin().await?;
-            let before = balance(&mut *tx, account).await?;
-            tx.rollback().await?;
+            let before = balance(&mut *claim.read().await?, account).await?;
 
-            // No transaction is open here, and this may take any time. If another holder takes
+            // No connection is held here, and this may take any time. If another holder takes
             // over meanwhile, the `begin` below fails as stale.
             if !approve(before, amount).await {
                 return Ok(false);

@@ -15,9 +15,8 @@ use sqlx::{Sqlite, SqlitePool};
 use tokio::net::TcpListener;
 
 async fn read(Path(id): Path<String>, mut claim: Claim<Sqlite>) -> Result<String, Problem> {
-    let mut tx = claim.begin().await?;
     let text = sqlx::query_scalar("SELECT text FROM documents WHERE id = ?").bind(id);
-    Ok(text.fetch_optional(&mut *tx).await?.unwrap_or_default())
+    Ok(text.fetch_optional(&mut *claim.read().await?).await?.unwrap_or_default())
 }
 
 async fn write(

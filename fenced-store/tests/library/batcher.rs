@@ -239,6 +239,20 @@ async fn a_later_refusal_does_not_hide_an_unknown_commit() {
     assert_eq!(world.db.get("total"), Some(1));
 }
 
+#[tokio::test(start_paused = true)]
+async fn retrying_on_a_transient_error_repeats_no_commit() {
+    let world = World::default();
+    let batcher = lossy(&world, 1, BatcherBuilder::new()).await;
+    let outcome = loop {
+        match batcher.submit(["hot"], Request::Add).await {
+            Err(error) if error.kind().is_transient() => {}
+            outcome => break outcome,
+        }
+    };
+    assert_eq!(kind(outcome), Some(ErrorKind::OutcomeUnknown));
+    assert_eq!(world.db.get("total"), Some(1));
+}
+
 async fn lossy(world: &World, lost: u32, builder: BatcherBuilder) -> Counting {
     let storage: Arc<dyn Storage<MemoryDb>> =
         Arc::new(Lossy(world.db.clone(), Arc::new(lost.into())));
