@@ -19,6 +19,7 @@ pub struct Builder {
     max_hold: Option<Duration>,
     watchdog: bool,
     fair: bool,
+    create: bool,
     namespace: Option<String>,
     label: String,
     runtime: Option<Arc<dyn Runtime>>,
@@ -31,6 +32,7 @@ impl Default for Builder {
             max_hold: None,
             watchdog: true,
             fair: true,
+            create: true,
             namespace: None,
             label: String::new(),
             runtime: None,
@@ -70,6 +72,14 @@ impl Builder {
         self
     }
 
+    /// Whether a SQL back end creates what it lacks, and brings its routines up to date. That is the
+    /// default. With `false` the client never runs DDL and never creates a SQLite file: it fails as
+    /// [`Invalid`](crate::ErrorKind::Invalid) instead.
+    pub fn create(mut self, create: bool) -> Self {
+        self.create = create;
+        self
+    }
+
     /// Sets the [`Namespace`]. A `namespace` parameter in the URL must agree.
     pub fn namespace(mut self, namespace: impl AsRef<str>) -> Self {
         self.namespace = Some(namespace.as_ref().to_owned());
@@ -96,7 +106,11 @@ impl Builder {
         let settings = self.settings(url.as_ref().and_then(Url::namespace))?;
         let runtime = self.runtime.unwrap_or_else(runtime::tokio);
         let connect = async {
-            let backend = source.into_backend(settings.namespace.clone()).await?;
+            let namespace = settings.namespace.clone();
+            let backend = match self.create {
+                true => source.into_backend(namespace).await?,
+                false => source.into_existing_backend(namespace).await?,
+            };
             let client = Client::new(backend, runtime.clone(), settings);
             client.session().await?;
             Ok(Locks { client })

@@ -17,6 +17,15 @@ pub trait Source: Send + Sized {
         self,
         namespace: Namespace,
     ) -> impl Future<Output = Result<Arc<dyn Backend>>> + Send;
+
+    /// Connects, and creates no table, routine or file, then or later. A source that has none of
+    /// those needs only the default, which is [`into_backend`](Self::into_backend).
+    fn into_existing_backend(
+        self,
+        namespace: Namespace,
+    ) -> impl Future<Output = Result<Arc<dyn Backend>>> + Send {
+        self.into_backend(namespace)
+    }
 }
 
 impl Source for &Url {
@@ -24,51 +33,59 @@ impl Source for &Url {
         Ok(Some((*self).clone()))
     }
 
-    #[allow(unreachable_code, unused_variables, reason = "with every feature on, all arms return")]
     async fn into_backend(self, namespace: Namespace) -> Result<Arc<dyn Backend>> {
-        let feature: &str = match self.scheme() {
-            Scheme::Memory => {
-                self.expose_params(&[])?;
-                return Memory::new().into_backend(namespace).await;
-            }
-
-            #[cfg(feature = "sqlite")]
-            Scheme::Sqlite => return crate::backend::sql::sqlite(self, namespace).await,
-            #[cfg(not(feature = "sqlite"))]
-            Scheme::Sqlite => "sqlite",
-
-            #[cfg(feature = "postgres")]
-            Scheme::Postgres => return crate::backend::sql::postgres(self, namespace).await,
-            #[cfg(not(feature = "postgres"))]
-            Scheme::Postgres => "postgres",
-
-            #[cfg(feature = "mysql")]
-            Scheme::MySql => return crate::backend::sql::mysql(self, namespace).await,
-            #[cfg(not(feature = "mysql"))]
-            Scheme::MySql => "mysql",
-
-            #[cfg(feature = "redis")]
-            Scheme::Redis | Scheme::RedisSentinel | Scheme::RedisCluster => {
-                return crate::backend::redis::from_url(self, &namespace);
-            }
-            #[cfg(not(feature = "redis"))]
-            Scheme::Redis | Scheme::RedisSentinel | Scheme::RedisCluster => "redis",
-
-            #[cfg(feature = "zookeeper")]
-            Scheme::ZooKeeper => return crate::backend::zookeeper::connect(self, namespace),
-            #[cfg(not(feature = "zookeeper"))]
-            Scheme::ZooKeeper => "zookeeper",
-
-            #[cfg(feature = "etcd")]
-            Scheme::Etcd => return crate::backend::etcd::connect(self, namespace).await,
-            #[cfg(not(feature = "etcd"))]
-            Scheme::Etcd => "etcd",
-        };
-        let needs = if feature == "etcd" { "install `protoc` and " } else { "" };
-        Err(Error::invalid(format!(
-            "this build has no {feature} back end: {needs}build with `--features {feature}`"
-        )))
+        connect(self, namespace, true).await
     }
+
+    async fn into_existing_backend(self, namespace: Namespace) -> Result<Arc<dyn Backend>> {
+        connect(self, namespace, false).await
+    }
+}
+
+#[allow(unreachable_code, unused_variables, reason = "with every feature on, all arms return")]
+async fn connect(url: &Url, namespace: Namespace, create: bool) -> Result<Arc<dyn Backend>> {
+    let feature: &str = match url.scheme() {
+        Scheme::Memory => {
+            url.expose_params(&[])?;
+            return Memory::new().into_backend(namespace).await;
+        }
+
+        #[cfg(feature = "sqlite")]
+        Scheme::Sqlite => return crate::backend::sql::sqlite(url, namespace, create).await,
+        #[cfg(not(feature = "sqlite"))]
+        Scheme::Sqlite => "sqlite",
+
+        #[cfg(feature = "postgres")]
+        Scheme::Postgres => return crate::backend::sql::postgres(url, namespace, create).await,
+        #[cfg(not(feature = "postgres"))]
+        Scheme::Postgres => "postgres",
+
+        #[cfg(feature = "mysql")]
+        Scheme::MySql => return crate::backend::sql::mysql(url, namespace, create).await,
+        #[cfg(not(feature = "mysql"))]
+        Scheme::MySql => "mysql",
+
+        #[cfg(feature = "redis")]
+        Scheme::Redis | Scheme::RedisSentinel | Scheme::RedisCluster => {
+            return crate::backend::redis::from_url(url, &namespace);
+        }
+        #[cfg(not(feature = "redis"))]
+        Scheme::Redis | Scheme::RedisSentinel | Scheme::RedisCluster => "redis",
+
+        #[cfg(feature = "zookeeper")]
+        Scheme::ZooKeeper => return crate::backend::zookeeper::connect(url, namespace),
+        #[cfg(not(feature = "zookeeper"))]
+        Scheme::ZooKeeper => "zookeeper",
+
+        #[cfg(feature = "etcd")]
+        Scheme::Etcd => return crate::backend::etcd::connect(url, namespace).await,
+        #[cfg(not(feature = "etcd"))]
+        Scheme::Etcd => "etcd",
+    };
+    let needs = if feature == "etcd" { "install `protoc` and " } else { "" };
+    Err(Error::invalid(format!(
+        "this build has no {feature} back end: {needs}build with `--features {feature}`"
+    )))
 }
 
 macro_rules! url_text {
@@ -80,6 +97,10 @@ macro_rules! url_text {
 
             async fn into_backend(self, namespace: Namespace) -> Result<Arc<dyn Backend>> {
                 self.parse::<Url>()?.into_backend(namespace).await
+            }
+
+            async fn into_existing_backend(self, namespace: Namespace) -> Result<Arc<dyn Backend>> {
+                self.parse::<Url>()?.into_existing_backend(namespace).await
             }
         }
     )*};

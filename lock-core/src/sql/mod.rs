@@ -11,4 +11,4 @@ pub use self::home::in_schema;
 #[allow(unused_imports, reason = "each function needs its driver's feature")]
 pub use self::options::*;
 #[cfg(any(feature = "mysql", feature = "postgres", feature = "sqlite"))]
-pub use crate::backend::sql::schema::{Dialect, grants, quote_role, schema};
+pub use crate::backend::sql::schema::{Dialect, grants, grants_in, quote_role, schema, schema_in};

@@ -19,6 +19,7 @@ const ROUNDS: i64 = 25;
 pub fn register(suite: &mut Suite) {
     conformance::single_node(suite, Kind::Sqlite);
     sql::register::<sqlx::Sqlite>(suite, Kind::Sqlite);
+    sql::files::register(suite);
     cases!(
         suite,
         Kind::Sqlite,

@@ -6,11 +6,9 @@
 use parking_lot::Mutex;
 use tokio::sync::Semaphore;
 
-use super::driver::{Arg, Cells, Driver, Fault};
+use super::driver::{Arg, Driver, Fault};
+use super::setup::{explain, prepare};
 use crate::{Error, ErrorKind, Result};
-
-/// The stored format that this code reads and writes.
-const VERSION: i64 = 1;
 
 /// The most connections for everything but renewal. The second is opened when first needed.
 const WORKERS: usize = 2;
@@ -24,6 +22,8 @@ pub(super) enum Lane {
 
 pub(super) struct Connections<D: Driver> {
     pub driver: D,
+    /// Whether missing tables and routines may be created.
+    create: bool,
     work: Slots<D::Connection>,
     renewal: Slots<D::Connection>,
 }
@@ -40,10 +40,11 @@ impl<C> Slots<C> {
 }
 
 impl<D: Driver> Connections<D> {
-    pub async fn open(driver: D) -> Result<Self> {
+    pub async fn open(driver: D, create: bool) -> Result<Self> {
         let mut first = driver.connect().await?;
-        prepare::<D>(&mut first).await?;
-        Ok(Self { driver, work: Slots::new(WORKERS, vec![first]), renewal: Slots::new(1, vec![]) })
+        prepare(&driver, &mut first, create).await?;
+        let (work, renewal) = (Slots::new(WORKERS, vec![first]), Slots::new(1, vec![]));
+        Ok(Self { driver, create, work, renewal })
     }
 
     /// Runs a statement at most once.
@@ -55,11 +56,10 @@ impl<D: Driver> Connections<D> {
             Some(connection) => connection,
             None => self.driver.connect().await?,
         };
-        let mut rows = D::run(&mut connection, sql, args).await;
-        if rows.as_ref().is_err_and(|error| Fault::of::<D>(error) == Some(Fault::Missing)) {
-            prepare::<D>(&mut connection).await?;
-            rows = D::run(&mut connection, sql, args).await;
-        }
+        let rows = match self.driver.run(&mut connection, sql, args).await {
+            Err(error) => Err(self.mend(&mut connection, error).await),
+            rows => rows,
+        };
         match rows.as_ref().map_err(Error::kind) {
             Ok(_) | Err(ErrorKind::Busy | ErrorKind::Conflict) => {
                 slots.idle.lock().push(connection)
@@ -70,7 +70,8 @@ impl<D: Driver> Connections<D> {
         rows
     }
 
-    /// Runs a statement, and once more if an idle connection turns out to have died.
+    /// Runs a statement, and once more if an idle connection turns out to have died or something
+    /// had to be put back.
     pub async fn run_repeatable(
         &self,
         lane: Lane,
@@ -79,11 +80,25 @@ impl<D: Driver> Connections<D> {
     ) -> Result<Vec<D::Row>> {
         let reuses = !self.slots(lane).idle.lock().is_empty();
         match self.run(lane, sql, args).await {
-            Err(error) if reuses && error.kind() == ErrorKind::Unavailable => {
+            Err(error)
+                if error.kind() == ErrorKind::Unavailable
+                    && (reuses || Fault::of::<D>(&error) == Some(Fault::Missing)) =>
+            {
                 self.run(lane, sql, args).await
             }
             rows => rows,
         }
+    }
+
+    /// Puts back what a failed statement found missing. The statement is not repeated here: a MySQL
+    /// procedure can commit, and then miss the one that it calls for its answer.
+    async fn mend(&self, connection: &mut D::Connection, error: Error) -> Error {
+        if Fault::of::<D>(&error) != Some(Fault::Missing) {
+            return explain::<D>(error);
+        }
+        let missed = "a lock table or routine was missing (if that lasts, apply `fencectl schema`)";
+        let prepared = prepare(&self.driver, connection, self.create).await;
+        prepared.err().unwrap_or_else(|| error.recast(ErrorKind::Unavailable, missed))
     }
 
     fn slots(&self, lane: Lane) -> &Slots<D::Connection> {
@@ -91,32 +106,5 @@ impl<D: Driver> Connections<D> {
             Lane::Work => &self.work,
             Lane::Renewal => &self.renewal,
         }
-    }
-}
-
-/// Makes sure of the tables. Where they exist this only reads.
-async fn prepare<D: Driver>(connection: &mut D::Connection) -> Result<()> {
-    let mut stored = version::<D>(connection).await?;
-    if stored.is_none() {
-        D::install(connection).await.map_err(|error| {
-            error.context("cannot create the lock tables (`fencectl schema` prints their SQL)")
-        })?;
-        stored = version::<D>(connection).await?;
-    }
-    match stored {
-        Some(VERSION) => Ok(()),
-        Some(other) => Err(Error::invalid(format!(
-            "the lock tables have format {other} and this build knows format {VERSION}: \
-             upgrade Fenced"
-        ))),
-        None => Err(Error::invalid("the table fenced_lock_version is empty")),
-    }
-}
-
-async fn version<D: Driver>(connection: &mut D::Connection) -> Result<Option<i64>> {
-    match D::run(connection, "SELECT max(version) FROM fenced_lock_version", &[]).await {
-        Ok(rows) => rows.first().map_or(Ok(None), |row| row.integer(0)),
-        Err(error) if Fault::of::<D>(&error) == Some(Fault::Missing) => Ok(None),
-        Err(error) => Err(error),
     }
 }

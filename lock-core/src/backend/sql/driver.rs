@@ -6,6 +6,7 @@ use async_trait::async_trait;
 use sqlx::{ColumnIndex, Decode, Row};
 
 use super::lease::Wakeups;
+use super::setup::Installed;
 use crate::backend::{Op, Step};
 use crate::{Error, ErrorKind, Finding, GrantId, Name, Namespace, Result, Severity};
 
@@ -26,7 +27,11 @@ pub(super) trait Driver: Send + Sync + 'static {
 
     /// Runs `sql`, in which `$1` and so on stand for `args`, and `$now` for the database's clock
     /// in milliseconds.
+    ///
+    /// It fails on a server that is read-only, whatever `sql` does: what such a server says of a
+    /// lock may be out of date, and what it takes may never reach the primary.
     async fn run(
+        &self,
         connection: &mut Self::Connection,
         sql: &str,
         args: &[Arg<'_>],
@@ -37,12 +42,20 @@ pub(super) trait Driver: Send + Sync + 'static {
         Self::SQL.exchange
     }
 
-    /// Creates the tables, which other clients may be doing at the same moment.
-    async fn install(connection: &mut Self::Connection) -> Result<()>;
+    /// Looks for the tables and routines, and changes nothing.
+    async fn survey(&self, connection: &mut Self::Connection) -> Result<Installed>;
+
+    /// Creates what `found` lacks, which other clients may be doing at the same moment.
+    async fn install(&self, connection: &mut Self::Connection, found: Installed) -> Result<()>;
+
+    /// Says where the tables are, if the URL does not.
+    fn whereabouts(&self) -> Option<Finding> {
+        None
+    }
 
     fn fault(error: &dyn sqlx::error::DatabaseError) -> Option<Fault>;
 
-    /// Passes on the database's news of one lease's grants, until dropped.
+    /// Passes on the database's news of one lease, until dropped.
     async fn listen(&self, _wakeups: &Wakeups) {}
 }
 
@@ -64,12 +77,16 @@ pub(super) struct Statements {
 
 /// A database error that has a remedy here.
 #[derive(Clone, Copy, PartialEq, Eq)]
+#[cfg_attr(not(any(feature = "mysql", feature = "postgres")), allow(dead_code))]
 pub(super) enum Fault {
-    /// The tables are not there: this is the first use, or the database was wiped.
+    /// A table or a routine is not there: this is the first use, or the database was wiped.
     Missing,
     /// The statement gave up on a row that someone else had locked, and was rolled back.
-    #[cfg_attr(not(any(feature = "mysql", feature = "postgres")), allow(dead_code))]
     Blocked,
+    /// The role lacks a privilege.
+    Denied,
+    /// The server is a standby, or was made read-only.
+    ReadOnly,
 }
 
 impl Fault {

@@ -18,7 +18,9 @@ mod literal;
 mod mysql;
 #[cfg(feature = "postgres")]
 mod postgres;
+mod routines;
 pub(crate) mod schema;
+mod setup;
 #[cfg(feature = "sqlite")]
 mod sqlite;
 
@@ -45,8 +47,8 @@ struct Database<D: Driver> {
 }
 
 impl<D: Driver> Database<D> {
-    async fn backend(driver: D, namespace: Namespace) -> Result<Arc<dyn Backend>> {
-        let connections = Connections::open(driver).await?;
+    async fn backend(driver: D, namespace: Namespace, create: bool) -> Result<Arc<dyn Backend>> {
+        let connections = Connections::open(driver, create).await?;
         Ok(Arc::new(Arc::new(Self { namespace, connections })))
     }
 
@@ -111,7 +113,7 @@ impl<D: Driver> Backend for Arc<Database<D>> {
     }
 
     async fn check(&self) -> Result<Vec<Finding>> {
-        let mut findings = Vec::new();
+        let mut findings = Vec::from_iter(self.connections.driver.whereabouts());
         for check in D::CHECKS {
             let sql = format!("SELECT CASE WHEN {} THEN 1 ELSE 0 END", check.passes_if);
             findings.push(check.finding(self.integer(&sql, &[]).await? == 1));

@@ -1,16 +1,19 @@
 //! The SQL that an administrator runs to set the locks up ahead of their first use.
 
+use std::sync::LazyLock;
+
+use super::routines;
+use crate::sql::Home;
 use crate::{Error, Result};
 
-pub(super) const POSTGRES: &str = concat!(
-    include_str!("postgres/tables.sql"),
+pub(super) const HOME: Home = Home::new("fenced_lock_version");
+pub(super) const MYSQL: &str = concat!(
+    include_str!("mysql/tables.sql"),
     "\n",
-    include_str!("postgres/functions.sql"),
+    include_str!("mysql/procedures.sql"),
     "\n",
-    include_str!("postgres/shortcuts.sql")
+    include_str!("mysql/version.sql")
 );
-pub(super) const MYSQL: &str =
-    concat!(include_str!("mysql/tables.sql"), "\n", include_str!("mysql/procedures.sql"));
 pub(super) const SQLITE: &str = include_str!("sqlite/tables.sql");
 
 /// A kind of SQL database.
@@ -24,15 +27,32 @@ pub enum Dialect {
     Sqlite,
 }
 
-/// The script that creates the lock tables and routines. It is safe to run again.
+/// The script that creates the lock tables and routines. It is safe to run again, also under
+/// load, and brings older routines up to date. On Postgres it finds the schema that has the tables.
 ///
 /// It is written for the database's own command-line client: MySQL's has `DELIMITER` lines.
 pub fn schema(dialect: Dialect) -> &'static str {
+    static POSTGRES: LazyLock<String> = LazyLock::new(|| postgres(&HOME));
     match dialect {
-        Dialect::Postgres => POSTGRES,
+        Dialect::Postgres => &POSTGRES,
         Dialect::MySql => MYSQL,
         Dialect::Sqlite => SQLITE,
     }
+}
+
+/// Like [`schema`] on Postgres, for the set that clients choose with `fenced_schema=NAME`.
+pub fn schema_in(name: &str) -> Result<String> {
+    Ok(postgres(&HOME.named(Some(name))?))
+}
+
+pub(super) fn postgres(home: &Home) -> String {
+    home.script(&format!(
+        include_str!("postgres/install.sql"),
+        tables = include_str!("postgres/tables.sql"),
+        versions = routines::function_versions(),
+        version = routines::VERSION,
+        functions = routines::functions(),
+    ))
 }
 
 /// The statements that let `role` use the locks, once [`schema`] has run, and create nothing.
@@ -40,11 +60,21 @@ pub fn schema(dialect: Dialect) -> &'static str {
 /// `role` is a plain name, which is quoted here. On MySQL it may be `user@host`. Fails on SQLite,
 /// which has no roles, and on a name that is empty or has control characters.
 pub fn grants(dialect: Dialect, role: &str) -> Result<String> {
-    let script = match dialect {
-        Dialect::MySql => include_str!("mysql/grants.sql"),
-        _ => include_str!("postgres/grants.sql"),
-    };
-    Ok(script.replace("$role", &quote_role(dialect, role)?))
+    let quoted = quote_role(dialect, role)?;
+    match dialect {
+        Dialect::MySql => Ok(include_str!("mysql/grants.sql").replace("$role", &quoted)),
+        _ => postgres_grants(&HOME, role),
+    }
+}
+
+/// Like [`grants`] on Postgres, for what [`schema_in`] creates.
+pub fn grants_in(name: &str, role: &str) -> Result<String> {
+    postgres_grants(&HOME.named(Some(name))?, role)
+}
+
+fn postgres_grants(home: &Home, role: &str) -> Result<String> {
+    let quoted = quote_role(Dialect::Postgres, role)?;
+    Ok(home.grants(role, &include_str!("postgres/grants.sql").replace("$role", &quoted)))
 }
 
 /// `role` as it is written in a `GRANT` statement. See [`grants`] for what is accepted.

@@ -1,6 +1,10 @@
 //! The cases that the SQL back ends share.
 
+pub mod files;
+pub mod routines;
+pub mod schemas;
 pub mod server;
+pub mod settings;
 
 use std::time::Duration;
 
@@ -28,6 +32,7 @@ where
     Pool<DB>: Source,
 {
     let a_full_pool_starves_neither_grants_nor_renewal = through_a_full_pool::<DB>;
+    let a_client_that_may_not_create_makes_no_table_and_no_file = without_creating::<DB>;
     cases!(
         suite,
         kind,
@@ -39,6 +44,7 @@ where
             the_living_clear_away_the_rows_of_the_dead,
             a_waiter_polls_without_writing,
             a_client_heals_after_its_tables_are_dropped,
+            a_client_that_may_not_create_makes_no_table_and_no_file,
         ]
     );
 }
@@ -49,6 +55,18 @@ pub async fn database(kind: Kind) -> Result<Link> {
 
 pub async fn connect(link: &Link) -> Result<Locks> {
     Ok(Locks::connect(link.to_string()).await?)
+}
+
+/// Connects without creating anything.
+pub async fn attach(source: impl Source) -> lock_core::Result<Locks> {
+    Locks::builder().create(false).connect(source).await
+}
+
+/// `outcome` must be an error of this kind that mentions `cause`.
+pub fn fails<T>(outcome: lock_core::Result<T>, kind: ErrorKind, cause: &str) -> Result<()> {
+    let error = outcome.err().with_context(|| format!("no error about {cause:?}"))?;
+    ensure!(error.kind() == kind && error.to_string().contains(cause), "{error:?}");
+    Ok(())
 }
 
 /// Takes and releases a lock, and returns the token's number.
@@ -198,4 +216,28 @@ async fn a_client_heals_after_its_tables_are_dropped(kind: Kind) -> Result<()> {
     locks.raise_above(guard.token().number()).await?;
     ensure!(cycle(&locks, "a").await? > guard.token().number());
     Ok(())
+}
+
+async fn without_creating<DB: sqlx::Database>(kind: Kind) -> Result<()>
+where
+    Pool<DB>: Source,
+{
+    let link = database(kind).await?;
+    let pool = PoolOptions::<DB>::new().connect_lazy(&link.for_sqlx())?;
+    let nothing_is_made = async || {
+        fails(attach(link.to_string()).await, ErrorKind::Invalid, "fencectl schema")?;
+        fails(attach(pool.clone()).await, ErrorKind::Invalid, "fencectl schema")
+    };
+    nothing_is_made().await?;
+    ensure!(kind != Kind::Sqlite || !std::fs::exists(link.database_name())?, "it made the file");
+    link.execute("CREATE TABLE other (a int)").await?;
+    nothing_is_made().await?;
+    ensure!(rows(&link).await.is_err(), "it made the tables");
+    ensure!(kind != Kind::Sqlite || link.query_text("PRAGMA journal_mode").await? == "delete");
+
+    connect(&link).await?.close().await;
+    let locks = attach(link.to_string()).await?;
+    cycle(&locks, "a").await?;
+    link.execute("DROP TABLE fenced_lock_version; DROP TABLE fenced_waiters").await?;
+    fails(locks.list("").await, ErrorKind::Invalid, "fencectl schema")
 }

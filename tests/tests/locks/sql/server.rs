@@ -13,8 +13,11 @@ use sqlx::{Connection, Executor, MySqlConnection, PgConnection};
 use tokio::{io::AsyncWriteExt, process::Command};
 
 use super::{SHORT_TTL, cases, connect, cycle, database, enqueue, integer, refused};
+use super::{routines, settings};
 
 pub fn register(suite: &mut Suite, kind: Kind) {
+    routines::register(suite, kind);
+    settings::register(suite, kind);
     cases!(
         suite,
         kind,
@@ -27,6 +30,10 @@ pub fn register(suite: &mut Suite, kind: Kind) {
             a_server_that_does_not_flush_is_reported,
         ]
     );
+}
+
+pub fn dialect(kind: Kind) -> Dialect {
+    if kind == Kind::Postgres { Dialect::Postgres } else { Dialect::MySql }
 }
 
 /// Runs `sql` in a transaction that stays open until the result is dropped.
@@ -63,7 +70,7 @@ async fn the_printed_schema_and_grants_are_all_that_a_role_needs(kind: Kind) -> 
     const ROLE: &str = "it's; \"data\" `only`";
     let server = servers::shared(kind).await?;
     let admin = server.database_link().await?;
-    let dialect = if kind == Kind::Postgres { Dialect::Postgres } else { Dialect::MySql };
+    let dialect = dialect(kind);
     admin.execute(&format!("CREATE USER {}", lock_core::sql::quote_role(dialect, ROLE)?)).await?;
     let role = admin.clone().login(ROLE, "");
     let cause = if kind == Kind::Postgres { "fencectl schema" } else { "Access denied" };
@@ -85,7 +92,7 @@ async fn the_printed_schema_and_grants_are_all_that_a_role_needs(kind: Kind) -> 
 }
 
 /// Feeds `script` to the database's own command-line client.
-async fn run_in_client(server: &Server, database: &str, script: &str) -> Result<()> {
+pub async fn run_in_client(server: &Server, database: &str, script: &str) -> Result<()> {
     let (program, flags) = match server.kind() {
         Kind::Postgres => ("psql", ["--no-psqlrc", "--set=ON_ERROR_STOP=1", "-U"]),
         _ => ("mysql", ["--no-defaults", "--batch", "-u"]),

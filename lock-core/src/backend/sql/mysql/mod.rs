@@ -1,15 +1,18 @@
 //! MySQL and MariaDB: a namespace's counter row serialises its writes, and waiters poll.
 
+mod cluster;
+
 use std::sync::Arc;
 
 use async_trait::async_trait;
 use sqlx::error::DatabaseError;
 use sqlx::mysql::{MySqlConnectOptions, MySqlDatabaseError, MySqlRow};
-use sqlx::{AssertSqlSafe, ConnectOptions, Executor, MySqlConnection, MySqlPool};
+use sqlx::{AssertSqlSafe, ConnectOptions, Executor, MySqlConnection, MySqlPool, Row};
 
-use super::driver::{Arg, Check, Driver, Fault, Statements};
+use super::driver::{Arg, Check, Driver, Fault, Statements, only_integer};
 use super::literal::Spelling;
-use super::{Database, schema};
+use super::setup::{self, Installed};
+use super::{Database, routines, schema};
 use crate::backend::Backend;
 use crate::{Error, Namespace, Result, Severity, Source, Url};
 
@@ -19,15 +22,27 @@ const SPELLING: Spelling = Spelling {
     ops: |ops| format!("'{}'", super::driver::ops_json(ops)),
 };
 
-pub(crate) async fn connect(url: &Url, namespace: Namespace) -> Result<Arc<dyn Backend>> {
-    Database::backend(MySql::new(crate::sql::mysql_options(url)?)?, namespace).await
+/// Fails if the server is read-only, which by itself stops neither a read nor a `SUPER` account.
+/// MySQL has no `IF` outside a routine, so it fails by giving a variable an impossible value.
+const WRITABLE: &str = include_str!("writable.sql");
+
+pub(crate) async fn connect(
+    url: &Url,
+    namespace: Namespace,
+    create: bool,
+) -> Result<Arc<dyn Backend>> {
+    Database::backend(MySql::new(crate::sql::mysql_options(url)?)?, namespace, create).await
 }
 
 /// The locks open up to three connections of their own with the pool's connect options, so a full
 /// pool never delays them. The pool's `after_connect` hook does not run on those.
 impl Source for MySqlPool {
     async fn into_backend(self, namespace: Namespace) -> Result<Arc<dyn Backend>> {
-        Database::backend(MySql::new((*self.connect_options()).clone())?, namespace).await
+        Database::backend(MySql::new((*self.connect_options()).clone())?, namespace, true).await
+    }
+
+    async fn into_existing_backend(self, namespace: Namespace) -> Result<Arc<dyn Backend>> {
+        Database::backend(MySql::new((*self.connect_options()).clone())?, namespace, false).await
     }
 }
 
@@ -41,6 +56,10 @@ impl MySql {
         // Statements carry grant ids.
         Ok(Self(options.disable_statement_logging()))
     }
+}
+
+async fn send(connection: &mut MySqlConnection, sql: String) -> Result<Vec<MySqlRow>> {
+    Ok(connection.fetch_all(sqlx::raw_sql(AssertSqlSafe(sql))).await?)
 }
 
 #[async_trait]
@@ -72,47 +91,44 @@ impl Driver for MySql {
             failed: "the binary log can lose grants in a crash, so a replica can reissue them",
             remedy: "set sync_binlog = 1, and run `fencectl recover` after each failover",
         },
-        Check {
-            topic: "primary",
-            passes_if: "CAST(@@read_only AS CHAR) IN ('0', 'OFF')",
-            passed: "the server takes writes",
-            severity: Severity::Problem,
-            failed: "the server is read-only",
-            remedy: "point the URL at the primary",
-        },
-        Check {
-            topic: "privileges",
-            // The catalogue shows only the procedures that this account has rights to.
-            passes_if: "(SELECT COUNT(*) FROM information_schema.routines \
-                WHERE routine_schema = DATABASE() AND routine_name LIKE 'fenced|_lock|_%' \
-                ESCAPE '|') >= 6",
-            passed: "this account has the lock procedures",
-            severity: Severity::Problem,
-            failed: "a lock procedure is missing, or closed to this account",
-            remedy: "run the output of `fencectl schema mysql --grant USER`",
-        },
     ];
     const PARALLEL: usize = 1;
 
     async fn connect(&self) -> Result<MySqlConnection> {
         let mut connection = self.0.connect().await?;
-        Self::run(&mut connection, include_str!("session.sql"), &[]).await?;
+        let rows = send(&mut connection, include_str!("session.sql").into()).await?;
+        let variable = |row: &MySqlRow| Ok((row.try_get_unchecked(0)?, row.try_get_unchecked(1)?));
+        cluster::refuse_multi_primary(&rows.iter().map(variable).collect::<Result<_>>()?)?;
         Ok(connection)
     }
 
     async fn run(
+        &self,
         connection: &mut MySqlConnection,
         sql: &str,
         args: &[Arg<'_>],
     ) -> Result<Vec<MySqlRow>> {
-        Ok(connection.fetch_all(sqlx::raw_sql(AssertSqlSafe(SPELLING.render(sql, args)))).await?)
+        // Also afterwards: a commit that followed the switch may never reach the new primary.
+        send(connection, format!("{WRITABLE};{};{WRITABLE}", SPELLING.render(sql, args))).await
     }
 
-    async fn install(connection: &mut MySqlConnection) -> Result<()> {
+    async fn survey(&self, connection: &mut MySqlConnection) -> Result<Installed> {
+        let format = setup::format::<Self>(self.run(connection, setup::READ_FORMAT, &[]).await)?;
+        let names: Vec<_> = routines::procedure_names().collect();
+        let sql =
+            format!(include_str!("installed.sql"), count = names.len(), names = names.join("', '"));
+        Ok(Installed {
+            format,
+            routines: only_integer(&self.run(connection, &sql, &[]).await?)? == 1,
+        })
+    }
+
+    async fn install(&self, connection: &mut MySqlConnection, found: Installed) -> Result<()> {
+        let script = if found.format.is_some() { routines::PROCEDURES } else { schema::MYSQL };
         // DELIMITER is a command of the `mysql` program. The server needs no such help.
-        let lines = schema::MYSQL.lines().filter(|line| !line.starts_with("DELIMITER"));
+        let lines = script.lines().filter(|line| !line.starts_with("DELIMITER"));
         let script = lines.collect::<Vec<_>>().join("\n").replace("END //", "END;");
-        Self::run(connection, &script, &[]).await.map(drop)
+        send(connection, script).await.map(drop)
     }
 
     fn fault(error: &dyn DatabaseError) -> Option<Fault> {
@@ -121,6 +137,10 @@ impl Driver for MySql {
             1146 | 1305 => Some(Fault::Missing),
             // A lock timeout or a deadlock.
             1205 | 1213 => Some(Fault::Blocked),
+            // On a table, or on a procedure.
+            1142 | 1370 => Some(Fault::Denied),
+            // What `WRITABLE` fails with, and the server's own refusals.
+            1231 | 1792 | 1836 => Some(Fault::ReadOnly),
             _ => None,
         }
     }

@@ -2,6 +2,9 @@
 -- first locks its namespace's row of fenced_issuers. Each answers only after it has committed, and
 -- rolls back on any error, so it never waits for its client with a row locked.
 
+-- A procedure keeps the mode that it was created in, and some modes change what this SQL means.
+SET @fenced_sql_mode = @@sql_mode, sql_mode = 'STRICT_ALL_TABLES,NO_ENGINE_SUBSTITUTION';
+
 DELIMITER //
 
 CREATE PROCEDURE IF NOT EXISTS fenced_lock_renew(me VARBINARY(16), ttl BIGINT)
@@ -180,6 +183,4 @@ END //
 
 DELIMITER ;
 
--- Last, since DDL is not atomic here: this row says that all the rest exists.
-CREATE TABLE IF NOT EXISTS fenced_lock_version (version INT PRIMARY KEY) ENGINE = InnoDB;
-INSERT IGNORE INTO fenced_lock_version VALUES (1);
+SET sql_mode = @fenced_sql_mode;

@@ -1,9 +1,18 @@
--- IF NOT EXISTS alone fails under a race, and would lock tables that the winner is already using.
-DO $install$ BEGIN
-PERFORM pg_advisory_xact_lock(hashtextextended('fenced_lock_version', 0));
-IF NOT EXISTS (
-    SELECT FROM pg_tables WHERE schemaname = current_schema() AND tablename = 'fenced_lock_version'
+-- IF NOT EXISTS alone would lock tables that are in use.
+IF EXISTS (
+    SELECT FROM unnest('{{issuers,leases,locks,waiters,lock_numbers,lock_view,lock_version}}'::text[]) AS name
+    WHERE to_regclass(format('%I.fenced_%s', home, name)) IS NULL
 ) THEN
-$schema
+
+{tables}
 END IF;
-END $install$
+
+-- A dump of the schema alone has the table without its row.
+INSERT INTO fenced_lock_version SELECT 1 WHERE NOT EXISTS (SELECT FROM fenced_lock_version);
+
+-- Newer functions serve this version's clients too, and stay.
+IF (SELECT newest FROM (
+{versions}) AS found) <= {version} THEN
+
+{functions}
+END IF;

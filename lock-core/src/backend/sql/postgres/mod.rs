@@ -6,16 +6,19 @@ mod listener;
 use std::sync::Arc;
 
 use async_trait::async_trait;
+use parking_lot::RwLock;
 use sqlx::error::DatabaseError;
 use sqlx::postgres::{PgConnectOptions, PgRow};
 use sqlx::{AssertSqlSafe, ConnectOptions, Executor, PgConnection, PgPool};
 
-use super::driver::{Arg, Check, Driver, Fault, Statements, word};
+use super::driver::{Arg, Check, Driver, Fault, Statements, only_integer, word};
 use super::lease::Wakeups;
 use super::literal::Spelling;
-use super::{Database, schema};
+use super::setup::{self, Installed};
+use super::{Database, routines, schema};
 use crate::backend::{Backend, Op, Step};
-use crate::{Namespace, Result, Source, Url};
+use crate::sql::Home;
+use crate::{Finding, Namespace, Result, Source, Url};
 
 const SPELLING: Spelling =
     Spelling { now: "fenced_lock_clock()", bytes: (r"E'\\x", "'::bytea"), ops: arrays };
@@ -38,25 +41,60 @@ fn arrays(ops: &[Op]) -> String {
 const PREAMBLE: &str = "SET TRANSACTION ISOLATION LEVEL READ COMMITTED; \
     SET LOCAL bytea_output = hex; SET LOCAL lock_timeout = '5s';\n";
 
-pub(crate) async fn connect(url: &Url, namespace: Namespace) -> Result<Arc<dyn Backend>> {
-    Database::backend(Postgres::new(crate::sql::postgres_options(url)?), namespace).await
+/// Fails on a standby and on a server that is read-only, and does nothing on any other.
+const WRITABLE: &str = "SELECT FROM fenced_leases WHERE false FOR SHARE;\n";
+
+const JOIN: &str = "SELECT * FROM fenced_lock_join($1, $2, $3)";
+const LEAVE: &str = "SELECT * FROM fenced_lock_leave($1, $2, $3)";
+
+/// The frequent statements that write, and so need no [`WRITABLE`].
+const WRITES: [&str; 4] = [JOIN, LEAVE, Postgres::SQL.exchange, Postgres::SQL.renew];
+
+pub(crate) async fn connect(
+    url: &Url,
+    namespace: Namespace,
+    create: bool,
+) -> Result<Arc<dyn Backend>> {
+    Database::backend(Postgres::new(&crate::sql::postgres_options(url)?)?, namespace, create).await
 }
 
 /// The locks open up to four connections of their own with the pool's connect options, so a full
 /// pool never delays them. The pool's `after_connect` hook does not run on those.
 impl Source for PgPool {
     async fn into_backend(self, namespace: Namespace) -> Result<Arc<dyn Backend>> {
-        Database::backend(Postgres::new((*self.connect_options()).clone()), namespace).await
+        Database::backend(Postgres::new(&self.connect_options())?, namespace, true).await
+    }
+
+    async fn into_existing_backend(self, namespace: Namespace) -> Result<Arc<dyn Backend>> {
+        Database::backend(Postgres::new(&self.connect_options())?, namespace, false).await
     }
 }
 
-struct Postgres(PgConnectOptions);
+struct Postgres {
+    options: PgConnectOptions,
+    home: Home,
+    /// Where the tables were last found, quoted for SQL. A survey comes before any statement.
+    schema: RwLock<String>,
+}
 
 impl Postgres {
-    fn new(options: PgConnectOptions) -> Self {
+    fn new(options: &PgConnectOptions) -> Result<Self> {
+        let home = schema::HOME.chosen_by(options)?;
         // Statements carry grant ids.
-        Self(options.disable_statement_logging())
+        let options = options.clone().disable_statement_logging();
+        Ok(Self { options, home, schema: RwLock::default() })
     }
+
+    /// Sends `sql` with the tables' schema as its whole search path, which the functions inherit.
+    /// Temporary tables would come first if they were not named.
+    async fn send_home(&self, connection: &mut PgConnection, sql: &str) -> Result<Vec<PgRow>> {
+        let sql = format!("SET LOCAL search_path = {}, pg_temp;\n{sql}", self.schema.read());
+        send(connection, &sql).await
+    }
+}
+
+async fn send(connection: &mut PgConnection, sql: &str) -> Result<Vec<PgRow>> {
+    Ok(connection.fetch_all(sqlx::raw_sql(AssertSqlSafe([PREAMBLE, sql].concat()))).await?)
 }
 
 #[async_trait]
@@ -76,25 +114,46 @@ impl Driver for Postgres {
     const PUSHES: bool = true;
 
     async fn connect(&self) -> Result<PgConnection> {
-        Ok(self.0.connect().await?)
+        Ok(self.options.connect().await?)
     }
 
-    async fn run(connection: &mut PgConnection, sql: &str, args: &[Arg<'_>]) -> Result<Vec<PgRow>> {
-        let message = [PREAMBLE, &SPELLING.render(sql, args)].concat();
-        Ok(connection.fetch_all(sqlx::raw_sql(AssertSqlSafe(message))).await?)
+    async fn run(
+        &self,
+        connection: &mut PgConnection,
+        sql: &str,
+        args: &[Arg<'_>],
+    ) -> Result<Vec<PgRow>> {
+        let writable = if WRITES.contains(&sql) { "" } else { WRITABLE };
+        self.send_home(connection, &[writable, &SPELLING.render(sql, args)].concat()).await
     }
 
     fn exchange(ops: &[Op]) -> &'static str {
         match ops {
-            [Op { step: Step::Join, .. }] => "SELECT * FROM fenced_lock_join($1, $2, $3)",
-            [Op { step: Step::Release, .. }] => "SELECT * FROM fenced_lock_leave($1, $2, $3)",
+            [Op { step: Step::Join, .. }] => JOIN,
+            [Op { step: Step::Release, .. }] => LEAVE,
             _ => Self::SQL.exchange,
         }
     }
 
-    async fn install(connection: &mut PgConnection) -> Result<()> {
-        let script = include_str!("install.sql").replace("$schema", schema::POSTGRES);
-        Self::run(connection, &script, &[]).await.map(drop)
+    async fn survey(&self, connection: &mut PgConnection) -> Result<Installed> {
+        let Some(schema) = self.home.find(connection).await? else {
+            return Ok(Installed::default());
+        };
+        // By its full name, since a path silently skips a schema that is closed to the role.
+        let read = setup::READ_FORMAT.replace("FROM ", &format!("FROM {schema}."));
+        let format = setup::format::<Self>(send(connection, &read).await)?;
+        *self.schema.write() = schema;
+        let versions = self.send_home(connection, &routines::function_versions()).await?;
+        Ok(Installed { format, routines: only_integer(&versions)? >= routines::VERSION })
+    }
+
+    async fn install(&self, connection: &mut PgConnection, _: Installed) -> Result<()> {
+        send(connection, &schema::postgres(&self.home)).await.map(drop)
+    }
+
+    fn whereabouts(&self) -> Option<Finding> {
+        let detail = format!("the lock tables are in the schema {}", self.schema.read());
+        Some(Finding::ok("schema", detail))
     }
 
     fn fault(error: &dyn DatabaseError) -> Option<Fault> {
@@ -103,11 +162,13 @@ impl Driver for Postgres {
             "42P01" | "42883" => Some(Fault::Missing),
             // A lock timeout or a deadlock.
             "55P03" | "40P01" => Some(Fault::Blocked),
+            "42501" => Some(Fault::Denied),
+            "25006" => Some(Fault::ReadOnly),
             _ => None,
         }
     }
 
     async fn listen(&self, wakeups: &Wakeups) {
-        listener::run(&self.0, wakeups).await;
+        listener::run(&self.options, wakeups).await;
     }
 }

@@ -95,6 +95,3 @@ BEGIN
 
     RETURN QUERY SELECT * FROM fenced_lock_exchange(space, me, steps, names, grants);
 END $$;
-
-CREATE TABLE IF NOT EXISTS fenced_lock_version (version integer PRIMARY KEY);
-INSERT INTO fenced_lock_version VALUES (1) ON CONFLICT DO NOTHING;

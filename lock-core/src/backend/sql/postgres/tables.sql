@@ -50,3 +50,5 @@ DO $$ BEGIN
         held_for bigint, expires_in bigint, behind bigint);
 EXCEPTION WHEN duplicate_object THEN
 END $$;
+
+CREATE TABLE IF NOT EXISTS fenced_lock_version (version integer PRIMARY KEY);
