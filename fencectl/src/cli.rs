@@ -57,9 +57,10 @@ pub enum Command {
     #[command(after_help = "Example:\n  fencectl unprotect items --store postgres://owner@db/shop")]
     Unprotect(protect::Target),
 
-    /// Print the SQL that sets a database up for locks and fences
+    /// Print the SQL that sets a database up for locks and fences, or upgrades it
     #[command(after_help = "Examples:\n  \
         fencectl schema postgres --grant app | psql -v ON_ERROR_STOP=1 shop\n  \
+        fencectl schema postgres --only store --schema billing | psql -v ON_ERROR_STOP=1 shop\n  \
         fencectl schema mysql --grant 'app@10.%' | mysql shop\n  \
         fencectl schema sqlite | sqlite3 shop.db")]
     Schema(schema::Args),

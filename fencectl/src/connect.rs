@@ -2,9 +2,10 @@
 //!
 //! URLs stay plain text until they get here, because clap would quote one that it failed to parse.
 
+use std::path::Path;
 use std::time::Duration;
 
-use fenced_store::sql::SqlDatabase;
+use fenced_store::sql::{self, Installed, SqlDatabase};
 use fenced_store::{Fenced, Store};
 use lock_core::url::Scheme;
 use lock_core::{Builder, Error, Locks, Namespace, Result, Url};
@@ -97,9 +98,9 @@ impl Service {
         settings.namespace(&self.namespace).connect(&self.url).await
     }
 
-    /// Connects, does `work`, and leaves no lease behind.
+    /// Connects, does `work`, and leaves no lease behind. It creates no table and no file.
     pub async fn with<T>(&self, work: impl AsyncFnOnce(&Locks) -> Result<T>) -> Result<T> {
-        let locks = self.connect(Locks::builder().label("fencectl")).await?;
+        let locks = self.connect(Locks::builder().label("fencectl").create(false)).await?;
         let outcome = work(&locks).await;
         close(&locks).await;
         outcome
@@ -117,16 +118,45 @@ pub struct Database<DB: SqlDatabase> {
 }
 
 impl<DB: SqlDatabase> Database<DB> {
-    pub async fn connect(url: &Url) -> Result<Self> {
-        // A job may run or wait for hours, and should not take up a connection meanwhile.
-        let pool = PoolOptions::new().max_connections(2).idle_timeout(Duration::from_secs(10));
-        let pool = fenced_store::sql::connect(url, pool).await?;
+    /// Creates the store if there is none, and upgrades an older one.
+    pub async fn create(url: &Url) -> Result<Self> {
+        let pool = sql::connect(url, pool_options()).await?;
         Ok(Self { store: Store::new(pool.clone()).await?, pool })
+    }
+
+    /// Upgrades an older store, and refuses to make one: a repair of a new, empty store would
+    /// report success and leave the real one as it was.
+    pub async fn existing(url: &Url) -> Result<Self> {
+        match Self::unchanged(url).await? {
+            Some(database) => Ok(database),
+            None => Self::create(url).await,
+        }
+    }
+
+    /// Changes nothing. `None` means that the store needs an upgrade.
+    pub async fn unchanged(url: &Url) -> Result<Option<Self>> {
+        let at_url = |error: Error| error.context(url);
+        if url.scheme() == Scheme::Sqlite && matches!(Path::new(url.path()).try_exists(), Ok(false))
+        {
+            let missing =
+                "there is no such file: check the path, or apply `fencectl schema sqlite`";
+            return Err(at_url(Error::invalid(missing)));
+        }
+        let pool = sql::connect_existing(url, pool_options()).await?;
+        if sql::installed(&pool).await.map_err(at_url)? == Installed::Outdated {
+            return Ok(None);
+        }
+        Ok(Some(Self { store: Store::open(pool.clone()).await.map_err(at_url)?, pool }))
     }
 
     pub fn fenced(&self, locks: &Locks) -> Fenced<DB> {
         Fenced::new(locks.clone(), self.store.clone())
     }
+}
+
+/// A job may run or wait for hours, and should not take up a connection meanwhile.
+fn pool_options<DB: SqlDatabase>() -> PoolOptions<DB> {
+    PoolOptions::new().max_connections(2).idle_timeout(Duration::from_secs(10))
 }
 
 /// Evaluates `$body` with `$DB` naming the sqlx database of a scheme that [`store_url`] accepts.

@@ -32,8 +32,8 @@ pub async fn doctor(args: Args) -> Result<u8> {
     let service = args.locks.service(store.as_slice())?;
     let mut report = Report::default();
 
-    let locks = service.connect(Locks::builder().label("fencectl doctor").ttl(args.ttl)).await;
-    let locks = report.reached("locks", &service.url, locks);
+    let settings = Locks::builder().label("fencectl doctor").ttl(args.ttl).create(false);
+    let locks = report.reached("locks", &service.url, service.connect(settings).await);
     if let Some(locks) = &locks {
         report.add("locks", "locking", probe(locks).await.map(Some));
         report.add("locks", "settings", locks.check().await);
@@ -59,8 +59,13 @@ async fn probe(locks: &Locks) -> Result<Finding> {
 }
 
 async fn check_store<DB: SqlDatabase>(report: &mut Report, url: &Url, locks: Option<&Locks>) {
-    let Some(database) = report.reached("store", url, Database::<DB>::connect(url).await) else {
+    let Some(database) = report.reached("store", url, Database::<DB>::unchanged(url).await) else {
         return;
+    };
+    let Some(database) = database else {
+        let detail = "the store is that of an earlier release, so nothing more was checked";
+        let remedy = "apply `fencectl schema`, or start an upgraded service, and check again";
+        return report.0.push(("store", Finding::warning("version", detail, remedy)));
     };
     report.add("store", "settings", database.store.check().await);
     if let Some(pool) = (&database.pool as &dyn std::any::Any).downcast_ref() {

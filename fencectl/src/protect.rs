@@ -3,7 +3,7 @@
 use fenced_store::sql::{self, Enforcement};
 use lock_core::url::Scheme;
 use lock_core::{Error, Result, Url};
-use sqlx::{PgPool, Postgres};
+use sqlx::Postgres;
 
 use crate::connect::{self, Database, StoreArg};
 use crate::output;
@@ -43,7 +43,7 @@ pub async fn protect(ProtectArgs { lock_name, warn, target }: ProtectArgs) -> Re
     let (enforcement, does) =
         if warn { (Enforcement::Warn, "logs") } else { (Enforcement::Reject, "rejects") };
 
-    let pool = postgres(&store).await?;
+    let pool = Database::<Postgres>::create(postgres(&store)?).await?.pool;
     let table = sql::protect(&pool, &target.table, &lock_name, &namespace, enforcement).await?;
     output::say(format_args!(
         "{table} now {does} writes from outside the fence of {lock_name}, \
@@ -52,14 +52,15 @@ pub async fn protect(ProtectArgs { lock_name, warn, target }: ProtectArgs) -> Re
 }
 
 pub async fn unprotect(Target { table, store, .. }: Target) -> Result<()> {
-    let was_protected = sql::unprotect(&postgres(&store.url()?).await?, &table).await?;
+    let pool = Database::<Postgres>::existing(postgres(&store.url()?)?).await?.pool;
+    let was_protected = sql::unprotect(&pool, &table).await?;
     let state = if was_protected { "is no longer" } else { "was not" };
     output::say(format_args!("{table} {state} protected"))
 }
 
-async fn postgres(url: &Url) -> Result<PgPool> {
+fn postgres(url: &Url) -> Result<&Url> {
     if url.scheme() != Scheme::Postgres {
         return Err(Error::invalid(format!("tables can be protected on Postgres, not at {url}")));
     }
-    Ok(Database::<Postgres>::connect(url).await?.pool)
+    Ok(url)
 }

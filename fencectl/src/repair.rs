@@ -38,7 +38,7 @@ pub async fn break_lock(args: BreakArgs) -> Result<()> {
     let (name, store) = (Name::new(&args.name)?, args.store.url()?);
     let break_it = async |locks: &Locks| match &store {
         Some(url) => for_database!(url.scheme(), DB => {
-            Database::<DB>::connect(url).await?.fenced(locks).break_lock(&name).await
+            Database::<DB>::existing(url).await?.fenced(locks).break_lock(&name).await
         }),
         None => locks.break_lock(&name).await,
     };
@@ -72,7 +72,7 @@ pub async fn recover(args: RecoverArgs) -> Result<()> {
 
 async fn recover_one(locks: &Locks, url: &Url) -> Result<()> {
     let Recovery { issuer, fence, .. } = for_database!(url.scheme(), DB => {
-        let recovered = Database::<DB>::connect(url).await?.fenced(locks).recover().await;
+        let recovered = Database::<DB>::existing(url).await?.fenced(locks).recover().await;
         recovered.map_err(|error| error.context(url))?
     });
     output::say(match fence {
@@ -89,7 +89,7 @@ pub async fn prune(args: PruneArgs) -> Result<()> {
     let service = args.locks.service(std::slice::from_ref(&url))?;
     let prune = async |locks: &Locks| {
         for_database!(url.scheme(), DB => {
-            Database::<DB>::connect(&url).await?.fenced(locks).prune().await
+            Database::<DB>::existing(&url).await?.fenced(locks).prune().await
         })
     };
     let pruned = service.with(prune).await?;

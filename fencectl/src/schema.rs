@@ -1,8 +1,8 @@
 //! `schema`.
 
 use fenced_store::sql::{self, SqlDatabase};
-use lock_core::Result;
-use lock_core::sql::Dialect;
+use lock_core::sql::{self as locks, Dialect};
+use lock_core::{Error, Result};
 
 use crate::output;
 
@@ -14,6 +14,18 @@ pub struct Args {
     /// Also let this role use it all (on MySQL: USER or USER@HOST). May be repeated
     #[arg(long, value_name = "ROLE")]
     grant: Vec<String>,
+    /// Set up one half alone [default: both]
+    #[arg(long, value_name = "HALF", ignore_case = true)]
+    only: Option<Half>,
+    /// On Postgres: the set of tables that URLs choose with fenced_schema=NAME
+    #[arg(long, value_name = "NAME")]
+    schema: Option<String>,
+}
+
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+enum Half {
+    Locks,
+    Store,
 }
 
 #[derive(Clone, Copy, clap::ValueEnum)]
@@ -26,20 +38,39 @@ enum Kind {
     Sqlite,
 }
 
-pub fn schema(Args { kind, grant }: Args) -> Result<()> {
-    output::print(match kind {
-        Kind::Postgres => script::<sqlx::Postgres>(Dialect::Postgres, &grant)?,
-        Kind::Mysql => script::<sqlx::MySql>(Dialect::MySql, &grant)?,
-        Kind::Sqlite => script::<sqlx::Sqlite>(Dialect::Sqlite, &grant)?,
+pub fn schema(args: Args) -> Result<()> {
+    output::print(match args.kind {
+        Kind::Postgres => script::<sqlx::Postgres>(Dialect::Postgres, &args)?,
+        Kind::Mysql => script::<sqlx::MySql>(Dialect::MySql, &args)?,
+        Kind::Sqlite => script::<sqlx::Sqlite>(Dialect::Sqlite, &args)?,
     })
 }
 
-fn script<DB: SqlDatabase>(dialect: Dialect, roles: &[String]) -> Result<String> {
-    let mut parts =
-        [lock_core::sql::schema(dialect), sql::schema::<DB>()].map(String::from).to_vec();
-    for role in roles {
-        parts.push(lock_core::sql::grants(dialect, role)?);
-        parts.push(sql::grants::<DB>(&lock_core::sql::quote_role(dialect, role)?));
+fn script<DB: SqlDatabase>(dialect: Dialect, args: &Args) -> Result<String> {
+    let named = args.schema.as_deref();
+    if named.is_some() && dialect != Dialect::Postgres {
+        return Err(Error::invalid("--schema is for Postgres: elsewhere a database has one set"));
+    }
+    let halves = args.only.as_ref().map_or(&[Half::Locks, Half::Store][..], std::slice::from_ref);
+    let mut parts = Vec::new();
+    for half in halves {
+        parts.push(match (half, named) {
+            (Half::Locks, None) => locks::schema(dialect).to_owned(),
+            (Half::Locks, Some(name)) => locks::schema_in(name)?,
+            (Half::Store, None) => sql::schema::<DB>().to_owned(),
+            (Half::Store, Some(name)) => sql::schema_in(name)?,
+        });
+    }
+    for role in &args.grant {
+        let quoted = locks::quote_role(dialect, role)?;
+        for half in halves {
+            parts.push(match (half, named) {
+                (Half::Locks, None) => locks::grants(dialect, role)?,
+                (Half::Locks, Some(name)) => locks::grants_in(name, role)?,
+                (Half::Store, None) => sql::grants::<DB>(&quoted),
+                (Half::Store, Some(name)) => sql::grants_in(name, &quoted)?,
+            });
+        }
     }
     Ok(parts.join("\n"))
 }

@@ -29,6 +29,9 @@ use crate::{exit, output};
 
 const MAX_LABEL: usize = 256;
 
+/// A loss this soon after the command's end was there to be found, and is not for want of a reply.
+const AT_ONCE: Duration = Duration::from_secs(1);
+
 #[derive(clap::Args)]
 pub struct Args {
     /// The lock
@@ -106,7 +109,7 @@ async fn run_on<DB: SqlDatabase>(args: &Args, store: Option<Url>) -> Result<Exit
     let mut signals = Signals::take_over()?;
     let connect = async {
         let database = match &store {
-            Some(url) => Some(Database::<DB>::connect(url).await?),
+            Some(url) => Some(Database::<DB>::create(url).await?),
             None => None,
         };
         Ok::<_, Error>((database, service.connect(args.settings()).await?))
@@ -157,26 +160,30 @@ impl<DB: SqlDatabase> Run<'_, DB> {
     /// Locks and claims. `None` means that the job has been done.
     async fn acquire(&self) -> Result<Option<Held<DB>>> {
         // A job that is done need not queue behind one with another key.
-        if self.is_done().await? {
-            return Ok(None);
+        if let (Some(job), Some(database)) = (&self.job, &self.database)
+            && job.is_done(&database.pool).await?
+        {
+            return Ok(self.skip());
         }
         let wait = if self.args.no_wait { Some(Duration::ZERO) } else { self.args.wait };
         let guard = waiting::lock(&self.locks, &self.name, wait).await?;
-        let claim = match &self.database {
+        let mut claim = match &self.database {
             Some(database) => Some(database.fenced(&self.locks).claim(guard.token()).await?),
             None => None,
         };
-        Ok((!self.is_done().await?).then_some(Held { guard, claim }))
+        // The pool may lead to a server that has not seen the last holder's record.
+        if let (Some(job), Some(claim)) = (&self.job, &mut claim)
+            && job.is_done_under(claim).await?
+        {
+            return Ok(self.skip());
+        }
+        Ok(Some(Held { guard, claim }))
     }
 
-    async fn is_done(&self) -> Result<bool> {
-        let (Some(job), Some(database)) = (&self.job, &self.database) else { return Ok(false) };
-        let done = job.is_done(&database.pool).await?;
-        if done {
-            let key = self.args.once.as_deref().unwrap_or_default();
-            waiting::tell_terminal(format_args!("{:?} has already run for {key:?}", self.name));
-        }
-        Ok(done)
+    fn skip(&self) -> Option<Held<DB>> {
+        let key = self.args.once.as_deref().unwrap_or_default();
+        waiting::tell_terminal(format_args!("{:?} has already run for {key:?}", self.name));
+        None
     }
 
     /// Settles the result of a command that ended with no loss in sight.
@@ -198,10 +205,19 @@ impl<DB: SqlDatabase> Run<'_, DB> {
                 )
             })?;
         }
-        // News of a broken lock can take a renewal period to arrive, so ask. If the server is
-        // silent, the lease's own deadline decides.
-        let held = guard.is_held() && self.locks.confirm(guard.token()).await.unwrap_or(true);
+        let held = guard.is_held() && self.confirm(&guard).await;
         if held { Ok(exit) } else { Err(self.lost(Loss::Lease)) }
+    }
+
+    /// News of a broken lock can take a renewal period to arrive, so ask. If the server is silent,
+    /// the lease's own deadline has decided.
+    async fn confirm(&self, guard: &Guard) -> bool {
+        tokio::select! {
+            biased;
+            // Asking finds that a SQLite file has gone, whatever answer its path then gives.
+            Ok(()) = tokio::time::timeout(AT_ONCE, guard.lost()) => false,
+            confirmed = self.locks.confirm(guard.token()) => confirmed.unwrap_or(true),
+        }
     }
 
     fn lost(&self, loss: Loss) -> Error {

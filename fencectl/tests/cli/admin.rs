@@ -2,6 +2,7 @@
 
 use anyhow::{Result, ensure};
 use fenced_store::{ErrorKind, Store};
+use fenced_tests::eventually;
 use fenced_tests::runner::Suite;
 use fenced_tests::servers::{Kind, Server};
 use lock_core::Token;
@@ -19,6 +20,7 @@ pub fn register(suite: &mut Suite) {
         for shared_kinds(),
         listings_show_holders_but_no_token_or_control_character,
         break_revokes_one_grant_and_spares_the_next,
+        break_revokes_a_lapsed_grant_that_has_not_claimed_yet,
         prune_spares_a_holder_and_revives_no_token,
         doctor_finds_regressed_tokens_and_recover_mends_them,
     );
@@ -64,6 +66,7 @@ async fn listings_show_holders_but_no_token_or_control_character(kind: Kind) -> 
 
 async fn break_revokes_one_grant_and_spares_the_next(kind: Kind) -> Result<()> {
     let rig = Rig::with_file_store(kind).await?;
+    rig.run("job", "true")?.expect(0).await?;
     mentions(&rig.expect(0, &["break", "job"]).await?, "not held")?;
     let _broken = rig.run("job", &format!("{NOTE_TOKEN}; exec sleep 600"))?;
     let token: Token = rig.read("job").await?.parse()?;
@@ -77,6 +80,24 @@ async fn break_revokes_one_grant_and_spares_the_next(kind: Kind) -> Result<()> {
     rig.expect(0, &["break", "job"]).await?;
     rig.touch("finish")?;
     third.expect(0).await.map(drop)
+}
+
+async fn break_revokes_a_lapsed_grant_that_has_not_claimed_yet(kind: Kind) -> Result<()> {
+    let mut rig = Rig::with_file_store(kind).await?;
+    rig.run("job", "true")?.expect(0).await?;
+    // With no store it is granted and does not claim. The test claims for it, when it "wakes".
+    let store = rig.store.take();
+    let frozen = rig.run("--ttl 3s job", &format!("{NOTE_TOKEN}; exec sleep 600"))?;
+    let token: Token = rig.read("job").await?.parse()?;
+    // Killed and not stopped: a stop that caught a renewal would keep a SQLite file locked.
+    drop(frozen);
+    let lapsed = || async { rig.status("job").await.map(|status| status["holder"].is_null()) };
+    eventually("the lease lapses", lapsed).await?;
+
+    rig.store = store;
+    mentions(&rig.expect(0, &["break", "job"]).await?, "no earlier holder can write")?;
+    ensure!(is_stale(&rig, &token).await?, "the lapsed holder could still claim");
+    rig.run("job", "true")?.expect(0).await.map(drop)
 }
 
 async fn prune_spares_a_holder_and_revives_no_token(kind: Kind) -> Result<()> {

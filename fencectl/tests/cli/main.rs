@@ -1,5 +1,6 @@
 //! `fencectl` as its users meet it: real processes, real signals and real servers.
 
+mod absent;
 mod admin;
 mod once;
 mod protect;
@@ -7,6 +8,8 @@ mod recovery;
 mod rig;
 mod run;
 mod schema;
+mod schemas;
+mod settings;
 mod terminal;
 mod usage;
 
@@ -27,7 +30,10 @@ fn main() -> anyhow::Result<std::process::ExitCode> {
     terminal::register(&mut suite);
     once::register(&mut suite);
     admin::register(&mut suite);
+    absent::register(&mut suite);
+    settings::register(&mut suite);
     schema::register(&mut suite);
+    schemas::register(&mut suite);
     protect::register(&mut suite);
     recovery::register(&mut suite);
     Ok(suite.run())

@@ -66,6 +66,8 @@ async fn bad_input_exits_with_2_and_runs_nothing() -> Result<()> {
     }
     mentions(&rig.expect(2, &["run", "job"]).await?, "COMMAND")?;
     mentions(&Rig::bare()?.expect(2, &["list"]).await?, "--locks")?;
+    mentions(&rig.expect(2, &["schema", "mysql", "--schema", "a"]).await?, "for Postgres")?;
+    mentions(&rig.expect(2, &["schema", "postgres", "--schema", ""]).await?, "1 to 63 bytes")?;
     ensure!(!rig.has("ran"));
     Ok(())
 }
@@ -85,6 +87,7 @@ async fn an_unreachable_server_exits_with_69() -> Result<()> {
 
 async fn a_closed_pipe_is_no_error() -> Result<()> {
     let rig = Rig::with_locks(Kind::Sqlite).await?;
+    rig.run("job", "true")?.expect(0).await?;
     for arguments in ["--help", "list", "status a --json", "schema mysql", "completions zsh"] {
         let (reader, writer) = std::io::pipe()?;
         drop(reader);
