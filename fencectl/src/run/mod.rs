@@ -189,29 +189,35 @@ impl<DB: SqlDatabase> Run<'_, DB> {
     /// Settles the result of a command that ended with no loss in sight.
     async fn conclude(&self, Held { guard, claim }: Held<DB>, ending: Ending) -> Result<Exit> {
         let Ending { exit, cut_short, .. } = ending;
-        if let (Exit::Code(0), Some(job), Some(claim)) = (exit, &self.job, claim) {
-            // Many programs shut down with 0 when asked to, whatever they have left undone.
-            if let Some(signal) = cut_short {
-                output::note(format_args!("the job is not recorded, as it was sent {signal}"));
-                return Ok(Exit::Signal(signal));
-            }
-            record(job, claim).await.map_err(|error| {
-                // The statuses of the other kinds would tell a scheduler that nothing had run.
-                let stale = error.kind() == ErrorKind::Stale;
-                let kind = if stale { ErrorKind::Stale } else { ErrorKind::Other };
-                error.recast(
-                    kind,
-                    "the command succeeded, but that is not recorded and it may run again",
-                )
-            })?;
+        let unrecorded = self.job.as_ref().zip(claim).filter(|_| matches!(exit, Exit::Code(0)));
+        // Many programs shut down with 0 when asked to, whatever they have left undone.
+        if let (Some(_), Some(signal)) = (&unrecorded, cut_short) {
+            output::note(format_args!("the job is not recorded, as it was sent {signal}"));
+            return Ok(Exit::Signal(signal));
         }
-        let held = guard.is_held() && self.confirm(&guard).await;
+        let recording = async {
+            let Some((job, claim)) = unrecorded else { return Ok(()) };
+            record(job, claim).await
+        };
+        let (held, recorded) = tokio::join!(self.confirm(&guard), recording);
+        recorded.map_err(|error| {
+            // The statuses of the other kinds would tell a scheduler that nothing had run.
+            let lost = !held || error.kind() == ErrorKind::Stale;
+            let kind = if lost { ErrorKind::Stale } else { ErrorKind::Other };
+            error.recast(
+                kind,
+                "the command succeeded, but that is not recorded and it may run again",
+            )
+        })?;
         if held { Ok(exit) } else { Err(self.lost(Loss::Lease)) }
     }
 
     /// News of a broken lock can take a renewal period to arrive, so ask. If the server is silent,
     /// the lease's own deadline has decided.
     async fn confirm(&self, guard: &Guard) -> bool {
+        if !guard.is_held() {
+            return false;
+        }
         tokio::select! {
             biased;
             // Asking finds that a SQLite file has gone, whatever answer its path then gives.

@@ -1,6 +1,6 @@
 //! Files and tables that are missing, older or removed.
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use fenced_tests::runner::Suite;
 use fenced_tests::servers::{Kind, Link};
 
@@ -125,10 +125,12 @@ async fn a_command_that_ends_as_its_file_goes_exits_with_76() -> Result<()> {
         // The copy has the holder's lease and lock.
         "cp -r d copy && mv d old && mv copy d",
     ] {
-        let rig = Rig::bare()?;
-        std::fs::create_dir(rig.path("d"))?;
-        let options = "--locks sqlite://d/locks.db --ttl 1h job";
-        rig.run(options, script)?.expect(76).await.map_err(|error| error.context(script))?;
+        for once in ["", "--store sqlite://d/locks.db --once today "] {
+            let rig = Rig::bare()?;
+            std::fs::create_dir(rig.path("d"))?;
+            let options = format!("{once}--locks sqlite://d/locks.db --ttl 1h job");
+            rig.run(&options, script)?.expect(76).await.context(format!("{options}: {script}"))?;
+        }
     }
     Ok(())
 }
