@@ -97,3 +97,24 @@ impl Fixture for Service {
         self.server()?.restart().await
     }
 }
+
+/// Checks that a holder that has just been cut off knows of its loss after `ttl`, which is when the
+/// other side may grant its lock to a successor.
+pub async fn lapses(held: &lock_core::Guard, ttl: std::time::Duration) -> Result<()> {
+    _ = tokio::time::timeout(ttl, held.lost()).await;
+    anyhow::ensure!(!held.is_held(), "the lease was renewed behind the cut");
+    Ok(())
+}
+
+/// Leaves a holder alone with the leader of an etcd or ZooKeeper group.
+pub async fn cut_off_with_the_leader(
+    group: &fenced_tests::servers::Group,
+    ttl: std::time::Duration,
+) -> Result<()> {
+    let leader = group.leader().await?;
+    let locks = lock_core::Locks::builder().ttl(ttl).connect(leader.url()).await?;
+    let held = locks.lock("job").await?;
+    let mut others = group.members().iter().filter(|other| other.address() != leader.address());
+    others.try_for_each(Server::freeze)?;
+    lapses(&held, locks.ttl()).await
+}

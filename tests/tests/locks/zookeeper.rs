@@ -40,6 +40,7 @@ pub fn register(suite: &mut Suite) {
         a_borrowed_session_is_swept_after_an_outage_and_never_replaced,
         a_client_outlives_a_wiped_server,
         locks_outlive_the_leader_but_not_the_majority,
+        a_holder_cut_off_with_the_leader_loses_within_its_ttl,
         a_server_restarts_after_the_death_of_a_client_with_many_locks,
     ];
 }
@@ -245,6 +246,11 @@ async fn locks_outlive_the_leader_but_not_the_majority() -> Result<()> {
     group.leader().await?.kill().await?;
     new.lost().await;
     Ok(())
+}
+
+/// The leader stays in office for `syncLimit`, which is 4 s and so past a renewal.
+async fn a_holder_cut_off_with_the_leader_loses_within_its_ttl() -> Result<()> {
+    conformance::cut_off_with_the_leader(&warm_ensemble().await?, Duration::from_secs(6)).await
 }
 
 /// Their paths come to over 3 MB, more than the server could read back as the end of one session.

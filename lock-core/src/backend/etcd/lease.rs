@@ -120,7 +120,10 @@ impl Lease for EtcdLease {
             // Opening the stream renews once and awaits the answer.
             async move { leases.keep_alive(self.shared.id).await }
         });
-        renewal.await.map(drop)
+        renewal.await?;
+        // A leader renews without asking its followers, also while it is cut off or its disk has
+        // stalled and they elect another, who lets the lease expire. A read takes a quorum.
+        self.shared.store.issuer().await.map(drop)
     }
 
     async fn exchange(&self, ops: &[Op]) -> Result<Vec<Reply>> {

@@ -19,6 +19,7 @@ pub fn register(suite: &mut Suite) {
         a_release_that_arrives_after_its_retry_spares_the_next_grant,
         dead_and_silent_endpoints_are_passed_over,
         a_grant_and_its_queue_outlive_the_leader,
+        a_holder_cut_off_with_the_leader_loses_within_its_ttl,
         a_running_client_picks_up_a_wipe_and_a_raise,
         a_restore_leaves_no_revived_entry,
     );
@@ -118,6 +119,12 @@ async fn a_grant_and_its_queue_outlive_the_leader() -> Result<()> {
         }
     }
     Ok(())
+}
+
+/// The long election timeout keeps the leader in office past a renewal, as a stalled disk would.
+async fn a_holder_cut_off_with_the_leader_loses_within_its_ttl() -> Result<()> {
+    let group = Server::builder(Kind::Etcd).setting("election-timeout", 5000).start_group().await?;
+    crate::conformance::cut_off_with_the_leader(&group, Duration::from_secs(8)).await
 }
 
 async fn a_running_client_picks_up_a_wipe_and_a_raise() -> Result<()> {
