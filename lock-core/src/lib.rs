@@ -38,6 +38,14 @@ mod admin;
 pub mod backend;
 mod builder;
 mod client;
+#[cfg(any(
+    feature = "etcd",
+    feature = "redis",
+    feature = "sqlx-mysql",
+    feature = "sqlx-postgres",
+    feature = "zookeeper"
+))]
+mod crypto;
 mod error;
 mod guard;
 mod locks;

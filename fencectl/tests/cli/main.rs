@@ -11,6 +11,7 @@ mod schema;
 mod schemas;
 mod settings;
 mod terminal;
+mod tls;
 mod usage;
 
 use std::sync::Arc;
@@ -34,6 +35,7 @@ fn main() -> anyhow::Result<std::process::ExitCode> {
     settings::register(&mut suite);
     schema::register(&mut suite);
     schemas::register(&mut suite);
+    tls::register(&mut suite);
     protect::register(&mut suite);
     recovery::register(&mut suite);
     Ok(suite.run())

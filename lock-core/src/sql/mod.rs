@@ -4,6 +4,8 @@
 mod error;
 mod home;
 mod options;
+#[cfg(any(feature = "sqlx-mysql", feature = "sqlx-postgres"))]
+mod tls;
 
 pub use self::home::Home;
 #[cfg(feature = "sqlx-postgres")]

@@ -8,25 +8,18 @@ use crate::{Error, Result, Url};
 /// Options for the Postgres server at `url`. `tls_ca` asks for TLS with full verification.
 #[cfg(feature = "sqlx-postgres")]
 pub fn postgres_options(url: &Url) -> Result<sqlx::postgres::PgConnectOptions> {
-    use sqlx::postgres::{PgConnectOptions, PgSslMode};
+    use sqlx::postgres::PgConnectOptions;
     const KNOWN: &str = "sslmode ssl-mode sslrootcert ssl-root-cert ssl-ca sslcert ssl-cert \
         sslkey ssl-key statement-cache-capacity host hostaddr port dbname user password \
         application_name options fenced_schema";
 
     let mut options: PgConnectOptions = for_sqlx(url, Scheme::Postgres, KNOWN)?.parse()?;
     let known: Vec<_> = KNOWN.split_whitespace().collect();
-    if let Some(schema) = url.expose_params(&known)?.get("fenced_schema") {
+    let params = url.expose_params(&known)?;
+    if let Some(schema) = params.get("fenced_schema") {
         options = super::in_schema(options, schema)?;
     }
-    if let Some(tls) = url.tls() {
-        options = options.ssl_mode(PgSslMode::VerifyFull);
-        if let Some(ca) = &tls.ca {
-            options = options.ssl_root_cert(readable(ca)?);
-        }
-        if let Some((cert, key)) = &tls.identity {
-            options = options.ssl_client_cert(readable(cert)?).ssl_client_key(readable(key)?);
-        }
-    }
+    options = super::tls::postgres(options, url.tls(), &params)?;
     if let Some(host) = url.hosts().first().filter(|host| !host.name.starts_with('/')) {
         // sqlx keeps the brackets of an IPv6 address, which neither DNS nor TLS accepts.
         options = if host.name.contains(':') { options.host(&host.name) } else { options };
@@ -37,7 +30,7 @@ pub fn postgres_options(url: &Url) -> Result<sqlx::postgres::PgConnectOptions> {
 /// Options for the MySQL or MariaDB server at `url`. `tls_ca` asks for TLS with full verification.
 #[cfg(feature = "sqlx-mysql")]
 pub fn mysql_options(url: &Url) -> Result<sqlx::mysql::MySqlConnectOptions> {
-    use sqlx::mysql::{MySqlConnectOptions, MySqlSslMode};
+    use sqlx::mysql::MySqlConnectOptions;
     const KNOWN: &str = "sslmode ssl-mode sslca ssl-ca sslcert ssl-cert sslkey ssl-key charset \
         collation statement-cache-capacity socket timezone time-zone";
 
@@ -45,15 +38,8 @@ pub fn mysql_options(url: &Url) -> Result<sqlx::mysql::MySqlConnectOptions> {
     if options.get_database().is_none() {
         return Err(Error::invalid("the URL names no database: mysql://user@host/DATABASE"));
     }
-    if let Some(tls) = url.tls() {
-        options = options.ssl_mode(MySqlSslMode::VerifyIdentity);
-        if let Some(ca) = &tls.ca {
-            options = options.ssl_ca(readable(ca)?);
-        }
-        if let Some((cert, key)) = &tls.identity {
-            options = options.ssl_client_cert(readable(cert)?).ssl_client_key(readable(key)?);
-        }
-    }
+    let known: Vec<_> = KNOWN.split_whitespace().collect();
+    options = super::tls::mysql(options, url.tls(), &url.expose_params(&known)?)?;
     // sqlx keeps the brackets of an IPv6 address, which neither DNS nor TLS accepts.
     Ok(url.hosts().iter().fold(options, |options, host| options.host(&host.name)))
 }
@@ -122,10 +108,4 @@ fn for_sqlx(url: &Url, scheme: Scheme, known: &str) -> Result<String> {
     let query: Vec<_> =
         params.iter().map(|(key, value)| format!("{key}={}", encode(value))).collect();
     Ok(format!("{prefix}://{login}{host}/{}?{}", encode(url.path()), query.join("&")))
-}
-
-/// A missing file would otherwise look like a network error.
-fn readable(path: &std::path::Path) -> Result<&std::path::Path> {
-    let opened = std::fs::File::open(path);
-    opened.map(|_| path).map_err(|error| Error::invalid(format!("cannot read {path:?}: {error}")))
 }

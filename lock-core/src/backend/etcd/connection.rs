@@ -107,9 +107,7 @@ async fn reach(
 }
 
 fn tls(files: &TlsFiles) -> Result<TlsOptions> {
-    // The driver panics if the build has two providers and the process has chosen neither.
-    #[allow(deprecated, reason = "ring builds with a C compiler alone")]
-    let _ = rustls::crypto::ring::default_provider().install_default();
+    crate::crypto::ensure_provider();
     let read = |path: &Path| {
         std::fs::read(path)
             .map_err(|error| Error::invalid(format!("cannot read {path:?}: {error}")))

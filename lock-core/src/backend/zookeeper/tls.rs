@@ -32,8 +32,7 @@ impl Tls {
         reason = "ring builds with a C compiler alone, and the driver uses the default"
     )]
     pub fn load(files: &TlsFiles, hosts: &[Host]) -> Result<Self> {
-        // The driver panics if two providers are compiled in and neither is the default.
-        let _ = rustls::crypto::ring::default_provider().install_default();
+        crate::crypto::ensure_provider();
         let ca = read(files.ca.as_deref().ok_or_else(|| {
             Error::invalid(
                 "TLS to ZooKeeper needs the URL parameter tls_ca: a PEM file of the authorities \
