@@ -12,7 +12,6 @@ const MISTAKES: &[&str] = &[
     "The user executing the script",
     "refused to switch database",
     "No such master",
-    "unknown command",
     "invalid peer certificate",
     "received fatal alert",
     "received corrupt message",
@@ -22,6 +21,14 @@ pub(super) fn classify(error: RedisError) -> Error {
     use redis::ErrorKind::{AuthenticationFailed, InvalidClientConfig, RESP3NotSupported};
 
     let text = error.to_string();
+    // The server goes on to quote the arguments, which may be a password or a grant id.
+    if let Some((_, quoted)) = text.split_once("unknown command ") {
+        let command = quoted.trim_start_matches(['\'', '`']);
+        let command = command.split(|c: char| !c.is_ascii_alphabetic()).next().unwrap_or_default();
+        return Error::invalid(format!(
+            "the server does not know the command {command}, which locks need: has it been renamed?"
+        ));
+    }
     let kind = match (error.kind(), error.code()) {
         // The server's words would quote the command, which has the password in it.
         (RESP3NotSupported, _) => return Error::invalid("the server does not speak RESP3"),

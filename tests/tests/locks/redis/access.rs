@@ -9,6 +9,7 @@ use super::{LOCKS, hand_off, shared_cluster, shared_sentinels};
 
 cases![
     a_wrong_login_is_refused,
+    a_command_that_was_renamed_away_is_named_without_its_arguments,
     the_documented_privileges_suffice_and_a_missing_one_is_named,
     tls_checks_both_certificates,
     sentinels_have_a_login_of_their_own,
@@ -26,7 +27,11 @@ async fn works(source: impl Source) -> Result<()> {
 }
 
 async fn refused(url: impl ToString, cause: &str) -> Result<()> {
-    let error = Locks::connect(url.to_string()).await.err().context("it connected")?;
+    refused_source(url.to_string(), cause).await
+}
+
+async fn refused_source(source: impl Source, cause: &str) -> Result<()> {
+    let error = Locks::connect(source).await.err().context("it connected")?;
     let text = format!("{error:?} {:?}", error.get_ref());
     assert_eq!(error.kind(), ErrorKind::Invalid, "{text}");
     assert!(error.to_string().contains(cause), "{text}");
@@ -39,6 +44,25 @@ async fn a_wrong_login_is_refused() -> Result<()> {
     works(server.url()).await?;
     refused(server.link().login(USER, "hunter2"), "password").await?;
     refused(server.link().anonymous(), "NOAUTH").await
+}
+
+/// The server quotes the arguments of a command that it does not know.
+async fn a_command_that_was_renamed_away_is_named_without_its_arguments() -> Result<()> {
+    let without = |command| {
+        Server::builder(Kind::Redis).setting("rename-command", format!("{command} \"\"")).start()
+    };
+    let server = without("HELLO").await?;
+    let url = server.link().login(USER, PASSWORD).to_string();
+    refused(&url, "HELLO").await?;
+    refused_source(redis::Client::open(url)?, "HELLO").await?;
+    let sentinel = format!("redis+sentinel://{}/fenced", server.address());
+    refused(format!("{sentinel}?sentinel_password=hunter2"), "HELLO").await?;
+
+    // The caller's own client logs in with AUTH.
+    let server = without("AUTH").await?;
+    let sentinels = vec![server.link().login(USER, "hunter2").to_string()];
+    let client = SentinelClient::build(sentinels, "fenced", None, SentinelServerType::Master)?;
+    refused_source(client, "AUTH").await
 }
 
 async fn the_documented_privileges_suffice_and_a_missing_one_is_named() -> Result<()> {
