@@ -11,17 +11,18 @@ macro_rules! cases {
 }
 
 mod access;
+mod cuts;
 mod failover;
 mod replicas;
 mod storage;
 
-use std::time::Duration;
+use std::{net::SocketAddr, time::Duration};
 
 use anyhow::{Context, Result};
 use fenced_conformance::{eventually, locks::Needs};
 use fenced_tests::{
     runner::Suite,
-    servers::{Group, Kind, Server},
+    servers::{Builder, Group, Kind, Server},
 };
 use lock_core::{ErrorKind, Guard, Locks};
 use tokio::{sync::OnceCell, task::JoinHandle, time::timeout};
@@ -43,6 +44,7 @@ pub fn register(suite: &mut Suite) {
         Ok(Service::direct(shared_cluster().await?.link()))
     });
     access::register(suite);
+    cuts::register(suite);
     failover::register(suite);
     replicas::register(suite);
     storage::register(suite);
@@ -56,6 +58,46 @@ async fn shared_sentinels() -> Result<&'static Group> {
 async fn shared_cluster() -> Result<&'static Group> {
     static GROUP: OnceCell<Group> = OnceCell::const_new();
     GROUP.get_or_try_init(|| Server::builder(Kind::Redis).start_redis_cluster(0)).await
+}
+
+fn replica_via(address: SocketAddr) -> Builder {
+    Server::builder(Kind::Redis)
+        .setting("replicaof", format!("{} {}", address.ip(), address.port()))
+}
+
+async fn replica_of(primary: &Server) -> Result<Server> {
+    let replica = replica_via(primary.address()).start().await?;
+    until_in_step(primary).await?;
+    Ok(replica)
+}
+
+/// Waits until a replica has acknowledged something.
+async fn until_in_step(primary: &Server) -> Result<()> {
+    eventually("a replica is in step", || async {
+        // Without a key, so that any node of a Cluster takes it and passes it to its replicas.
+        primary.redis::<()>(&["FUNCTION", "FLUSH"]).await?;
+        let info = replication(primary).await?;
+        anyhow::Ok(info.contains("state=online") && !info.contains(",offset=0,"))
+    })
+    .await
+}
+
+async fn replication(server: &Server) -> Result<String> {
+    server.redis(&["INFO", "replication"]).await
+}
+
+async fn owner(cluster: &Group) -> Result<&Server> {
+    for member in cluster.members() {
+        if member.redis::<bool>(&["EXISTS", LOCKS]).await.unwrap_or(false) {
+            return Ok(member);
+        }
+    }
+    anyhow::bail!("no node has the locks")
+}
+
+/// Only a renewal can carry a guard past its TTL.
+async fn is_renewed(guard: &Guard, ttl: Duration) -> bool {
+    timeout(ttl * 3 / 2, guard.lost()).await.is_err()
 }
 
 /// Starts waiting for `name`, and returns once the server has the waiter.

@@ -4,7 +4,8 @@ use std::collections::HashMap;
 
 use redis::{AsyncConnectionConfig, InfoDict};
 
-use super::primary::{Primary, info, online_replicas};
+use super::primary::{Primary, info};
+use super::replicas::Listing;
 use crate::{Finding, Result};
 
 pub(super) async fn findings(primary: &Primary) -> Result<Vec<Finding>> {
@@ -18,7 +19,7 @@ pub(super) async fn findings(primary: &Primary) -> Result<Vec<Finding>> {
         Finding::ok("privileges", "the user may run every command that locking needs"),
         durability(&info, config.get("appendfsync")),
         eviction(&info),
-        replicas(online_replicas(&info)?, primary.settings.replicas),
+        replicas(Listing::read(&info)?.online.len(), primary.settings.replicas),
     ])
 }
 
@@ -59,7 +60,7 @@ fn replicas(online: usize, wanted: Option<usize>) -> Finding {
         ),
         0 => Finding::warning(
             "replicas",
-            "the primary has no replica, so the locks go down with it",
+            "the primary has no replica online, so the locks go down with it",
             "add one, under Sentinel or in a Cluster",
         ),
         needed => Finding::ok("replicas", format!("a grant waits for {needed} of {online}")),

@@ -7,6 +7,7 @@ use std::time::Duration;
 use async_trait::async_trait;
 use redis::{Cmd, RedisWrite};
 use tokio::task::JoinSet;
+use tokio::time::Instant;
 
 use super::error::parse;
 use super::lane::Lane;
@@ -22,6 +23,7 @@ const MAX_RECHECK: Duration = Duration::from_secs(1);
 pub(super) struct RedisLease {
     id: String,
     ttl: Duration,
+    opened: Instant,
     work: Lane,
     /// Apart from `work`, where a `WAIT` holds up everything behind it.
     renewal: Lane,
@@ -33,16 +35,20 @@ impl RedisLease {
     pub async fn open(primary: &Arc<Primary>, terms: Terms) -> Result<Self> {
         let Terms { id, ttl, holder, notifier } = terms;
         let id = format!("{id:032x}");
+        let opened = Instant::now();
         let listener = Listener::new(primary, &id, notifier);
-        let subscription = listener.subscribe().await?;
+        let mut subscription = listener.subscribe().await?;
         let lane = || Lane::beside(primary, &subscription);
         let (work, renewal) = tokio::try_join!(lane(), lane())?;
 
-        let args = |command: &mut Cmd| _ = command.arg(&id).arg(micros(ttl)).arg(holder.encode());
+        let may_wait = primary.settings.replicas != Some(0);
+        let args =
+            |command: &mut Cmd| _ = command.arg((&id, micros(ttl), holder.encode(), may_wait));
         let ((), _) = renewal.run_once(&OPEN, args, 0).await?;
+        primary.settle(&mut renewal.wire().await?, &mut subscription).await?;
         let mut task = JoinSet::new();
         task.spawn(listener.run(subscription));
-        Ok(Self { id, ttl, work, renewal, _listener: task })
+        Ok(Self { id, ttl, opened, work, renewal, _listener: task })
     }
 
     fn write_ops(&self, ops: &[Op], command: &mut Cmd) {
@@ -81,9 +87,11 @@ impl Lease for RedisLease {
     }
 
     async fn renew(&self) -> Result<()> {
-        self.renewal.wire().await?;
-        let replicas = self.renewal.primary.renewal_acknowledgements();
-        self.renewal.run_replicated(&RENEW, (&self.id, micros(self.ttl)), replicas).await
+        let Self { renewal, id, ttl, opened, .. } = self;
+        renewal.wire().await?;
+        let replicas = renewal.primary.renewal_acknowledgements(*opened);
+        renewal.run_replicated::<()>(&RENEW, (id, micros(*ttl)), replicas).await?;
+        renewal.primary.rule_out_minority(&mut renewal.wire().await?, replicas).await
     }
 
     async fn exchange(&self, ops: &[Op]) -> Result<Vec<Reply>> {

@@ -10,6 +10,8 @@ mod lane;
 mod lease;
 mod listener;
 mod primary;
+mod probe;
+mod replicas;
 mod scripts;
 mod settings;
 mod topology;
@@ -54,9 +56,7 @@ impl Source for SentinelClient {
 }
 
 fn backend(settings: Settings, namespace: &Namespace) -> Arc<dyn Backend> {
-    // The driver panics without a default provider. One that the program installed is kept.
-    #[allow(deprecated, reason = "ring builds with a C compiler alone")]
-    let _ = rustls::crypto::ring::default_provider().install_default();
+    crate::crypto::ensure_provider();
     let primary = Arc::new(Primary::new(settings, Keys::new(namespace)));
     Arc::new(Redis { admin: Lane::new(&primary), primary })
 }

@@ -1,7 +1,6 @@
 //! The current primary: connecting to it, noticing that it changed, and knowing its replicas.
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
@@ -11,14 +10,15 @@ use redis::{AsyncConnectionConfig, ConnectionInfo, InfoDict, RedisResult};
 use tokio::time::Instant;
 
 use super::error::{classify, graver};
+use super::probe;
+use super::replicas::{Listing, Replicas};
 use super::scripts::Keys;
 use super::settings::Settings;
-use super::topology::{Topology, dial, relocate, shard_of};
+use super::topology::{Cluster, Topology, dial, relocate};
 use crate::{Error, Result};
 
-/// How long grants go on waiting for a replica after the last one has left. A primary that is
-/// being replaced loses its replicas first, and this is the time to hear of its successor.
-const GRACE: Duration = Duration::from_secs(5);
+/// How long to wait for replicas that may well not answer.
+const BRIEF_WAIT_MILLIS: u32 = 100;
 
 pub(super) struct Primary {
     pub keys: Keys,
@@ -32,10 +32,9 @@ struct Seen {
     run_id: Option<String>,
     /// Rises whenever the connections made so far may lead to the wrong server.
     generation: u64,
-    /// When it last had a replica, unless it has since been seen without one for too long.
-    replicated: Option<Instant>,
-    /// On a Cluster, whom else to ask when the nodes in the URL are down.
-    shard: Vec<ConnectionInfo>,
+    replicas: Replicas,
+    /// Its shard is whom else to ask when the nodes in the URL are down.
+    cluster: Cluster,
 }
 
 /// A connection to the primary.
@@ -53,16 +52,41 @@ impl Primary {
 
     /// How many replicas must have a grant before it counts.
     pub fn acknowledgements(&self) -> usize {
-        self.settings.replicas.unwrap_or_else(|| self.seen.lock().replicated.is_some().into())
+        self.settings
+            .replicas
+            .unwrap_or_else(|| self.seen.lock().replicas.must_have_grants().into())
     }
 
-    /// The same for a renewal. Sentinels replace a primary that is cut off, and it goes on taking
-    /// writes, so its holders must be told some other way. A Cluster's primary stops by itself.
-    pub fn renewal_acknowledgements(&self) -> usize {
-        match self.settings.topology {
-            Topology::Nodes(_) => 0,
-            _ => self.acknowledgements(),
+    /// The same for a renewal of a lease that was opened at this time.
+    pub fn renewal_acknowledgements(&self, opened: Instant) -> usize {
+        let by_default = || self.seen.lock().replicas.must_have_renewals(opened).into();
+        self.settings.replicas.unwrap_or_else(by_default)
+    }
+
+    /// Fails if the replicas that have `acknowledged` the last write on `wire` may be cut off
+    /// together with the primary, while another is promoted.
+    pub async fn rule_out_minority(
+        &self,
+        wire: &mut MultiplexedConnection,
+        acknowledged: usize,
+    ) -> Result<()> {
+        let expected = self.seen.lock().replicas.expected;
+        if !(1..expected).contains(&acknowledged) || wait_briefly(wire, expected).await? >= expected
+        {
+            return Ok(());
         }
+        if !self.reaches_majority().await {
+            return Err(Error::unavailable(
+                "a Redis replica and most of the servers that could promote it are out of reach",
+            ));
+        }
+        Ok(())
+    }
+
+    /// Whether most of the servers that decide on a failover are on this side of any cut.
+    async fn reaches_majority(&self) -> bool {
+        let primaries = self.seen.lock().cluster.primaries.clone();
+        probe::reaches_majority(&[primaries, self.settings.topology.sentinels()].concat()).await
     }
 
     pub fn is_current(&self, connection: &Connection) -> bool {
@@ -72,7 +96,7 @@ impl Primary {
     /// Finds the primary afresh. All candidates are tried at once, as some may be silent.
     pub async fn connect(&self, config: &AsyncConnectionConfig) -> Result<Connection> {
         let mut candidates = self.settings.topology.candidates().await?;
-        for node in &self.seen.lock().shard {
+        for node in &self.seen.lock().cluster.shard {
             if candidates.iter().all(|known| known.addr() != node.addr()) {
                 candidates.push(node.clone());
             }
@@ -109,10 +133,12 @@ impl Primary {
         }
         let mut wire = entered.map_err(classify)?;
         let info = info(&mut wire, &["server", "replication", "cluster"]).await?;
-        let replicas = online_replicas(&info)?;
-        let shard = match info.get("cluster_enabled") {
-            Some(1) => shard_of(&self.keys.locks, &mut wire).await.map_err(classify)?,
-            _ => Vec::new(),
+        let listing = Listing::read(&info)?;
+        let cluster = match info.get("cluster_enabled") {
+            Some(1) => {
+                Cluster::around(&self.keys.locks, &node, &mut wire).await.map_err(classify)?
+            }
+            _ => Cluster::default(),
         };
 
         let mut seen = self.seen.lock();
@@ -120,8 +146,8 @@ impl Primary {
         if seen.run_id != run_id {
             *seen = Seen { run_id, generation: seen.generation + 1, ..Seen::default() };
         }
-        seen.shard = shard.iter().map(|(host, port)| relocate(&node, host, *port)).collect();
-        seen.count(replicas);
+        seen.cluster = cluster;
+        seen.replicas.note(&listing);
         Ok(Connection { wire, node: node.into(), generation: seen.generation })
     }
 
@@ -136,34 +162,66 @@ impl Primary {
         Ok(wire)
     }
 
+    /// Clears up any doubt about the replicas, once a new lease has been written on `wire`.
+    pub async fn settle(
+        &self,
+        wire: &mut MultiplexedConnection,
+        connection: &mut Connection,
+    ) -> Result<()> {
+        if self.settings.replicas.is_some() {
+            return Ok(());
+        }
+        let (untried, deserted) = {
+            let replicas = &self.seen.lock().replicas;
+            (replicas.loading > 0 && !replicas.must_have_grants(), replicas.have_just_left())
+        };
+        // A replica that has had nothing to acknowledge so far looks like one that is loading.
+        if untried {
+            wait_briefly(wire, 1).await?;
+        }
+        if untried || deserted { self.confirm(connection).await } else { Ok(()) }
+    }
+
     /// Counts the replicas again. Fails if `connection` no longer leads to the primary.
     pub async fn confirm(&self, connection: &mut Connection) -> Result<()> {
         let info = info(&mut connection.wire, &["replication"]).await?;
-        let replicas = online_replicas(&info).inspect_err(|_| self.seen.lock().generation += 1)?;
+        let listing = Listing::read(&info).inspect_err(|_| self.seen.lock().generation += 1)?;
+        let replicas = listing.online.len();
+        self.replicas_of(connection, |known| known.note(&listing))?;
         // Sentinels tell a primary last that it has been replaced, so ask them.
         let deserted = replicas == 0 && !matches!(self.settings.topology, Topology::Nodes(_));
         // A Cluster lists a replica only some time after it has come online.
-        let unlisted = (1..=replicas).contains(&self.seen.lock().shard.len());
+        let unlisted = (1..=replicas).contains(&self.seen.lock().cluster.shard.len());
         if deserted || unlisted {
             self.connect(&AsyncConnectionConfig::new()).await?;
         }
+        let (left, hung_up) =
+            self.replicas_of(connection, |known| (known.have_just_left(), known.hung_up()))?;
+        // On the minority side of a cut, the wait for a replica never ends.
+        let reloading = replicas == 0 && !listing.loading.is_empty();
+        if (left || reloading) && self.reaches_majority().await {
+            let harmless = [listing.loading, probe::dead(hung_up).await].concat();
+            self.replicas_of(connection, |known| known.write_off(&harmless))?;
+        }
+        Ok(())
+    }
+
+    fn replicas_of<T>(
+        &self,
+        primary: &Connection,
+        with: impl FnOnce(&mut Replicas) -> T,
+    ) -> Result<T> {
         let mut seen = self.seen.lock();
-        if seen.generation != connection.generation {
+        if seen.generation != primary.generation {
             return Err(Error::unavailable("the primary has changed"));
         }
-        seen.count(replicas);
-        Ok(())
+        Ok(with(&mut seen.replicas))
     }
 }
 
-impl Seen {
-    fn count(&mut self, replicas: usize) {
-        if replicas > 0 {
-            self.replicated = Some(Instant::now());
-        } else if self.replicated.take_if(|last| last.elapsed() > GRACE).is_some() {
-            tracing::warn!("the Redis primary has lost all its replicas");
-        }
-    }
+/// Returns how many replicas have the writes made on `wire`.
+async fn wait_briefly(wire: &mut MultiplexedConnection, replicas: usize) -> Result<usize> {
+    redis::cmd("WAIT").arg((replicas, BRIEF_WAIT_MILLIS)).query_async(wire).await.map_err(classify)
 }
 
 pub(super) async fn info(wire: &mut MultiplexedConnection, sections: &[&str]) -> Result<InfoDict> {
@@ -172,15 +230,6 @@ pub(super) async fn info(wire: &mut MultiplexedConnection, sections: &[&str]) ->
         Some("syntax error") => Error::invalid("locks need Redis 7.0 or later"),
         _ => classify(error),
     })
-}
-
-/// The replicas that could acknowledge a write. Fails if the server is one itself.
-pub(super) fn online_replicas(info: &InfoDict) -> Result<usize> {
-    if info.get::<String>("role").as_deref() != Some("master") {
-        return Err(Error::unavailable("the server is a replica, and locks need the primary"));
-    }
-    let replicas = (0..).map_while(|index| info.get::<String>(&format!("slave{index}")));
-    Ok(replicas.filter(|replica| replica.contains("state=online")).count())
 }
 
 fn split_address(address: &str) -> Option<(&str, u16)> {

@@ -25,6 +25,9 @@ const CONNECT_TIMEOUT: Duration = Duration::from_secs(4);
 /// How long one Sentinel's answer waits for the next. Short, since a renewal may be waiting too.
 const SECOND_OPINION: Duration = Duration::from_millis(100);
 
+/// A host and a port.
+pub(super) type Address = (String, u16);
+
 pub(super) enum Topology {
     /// One server, or some nodes of a Cluster.
     Nodes(Vec<ConnectionInfo>),
@@ -49,10 +52,16 @@ impl Topology {
             }
         }
     }
+
+    /// The Sentinels, as far as they are known.
+    pub fn sentinels(&self) -> Vec<Address> {
+        let Self::Sentinels { sentinels, .. } = self else { return Vec::new() };
+        sentinels.iter().filter_map(address_of).collect()
+    }
 }
 
 /// A Sentinel may have missed a failover, so the newest configuration among a majority wins.
-async fn ask_sentinels(sentinels: &[ConnectionInfo], name: &str) -> Result<(String, u16)> {
+async fn ask_sentinels(sentinels: &[ConnectionInfo], name: &str) -> Result<Address> {
     let mut asked: FuturesUnordered<_> = sentinels.iter().map(|at| ask(at, name)).collect();
     let mut answers = Vec::new();
     let mut failure = Error::unavailable("no answer");
@@ -69,7 +78,7 @@ async fn ask_sentinels(sentinels: &[ConnectionInfo], name: &str) -> Result<(Stri
 }
 
 /// One Sentinel's configuration epoch, and the address of its primary.
-async fn ask(sentinel: &ConnectionInfo, name: &str) -> RedisResult<(u64, (String, u16))> {
+async fn ask(sentinel: &ConnectionInfo, name: &str) -> RedisResult<(u64, Address)> {
     let mut wire = dial(sentinel, &AsyncConnectionConfig::new()).await?;
     let command = |verb| redis::cmd("SENTINEL").arg(verb).arg(name).take();
     let state: HashMap<String, String> = command("MASTER").query_async(&mut wire).await?;
@@ -77,27 +86,52 @@ async fn ask(sentinel: &ConnectionInfo, name: &str) -> RedisResult<(u64, (String
     Ok((epoch, command("GET-MASTER-ADDR-BY-NAME").query_async(&mut wire).await?))
 }
 
-/// The Cluster nodes that serve or replicate the slot of `key`. Any of them may lead it next.
-pub(super) async fn shard_of(
-    key: &str,
-    wire: &mut MultiplexedConnection,
-) -> RedisResult<Vec<(String, u16)>> {
-    let mut ask = redis::pipe();
-    ask.cmd("CLUSTER").arg("KEYSLOT").arg(key).cmd("CLUSTER").arg("SLOTS");
-    let (slot, ranges): (i64, Vec<Value>) = ask.query_async(wire).await?;
-    let nodes = ranges.iter().find_map(|range| match range.as_sequence()? {
-        [Value::Int(first), Value::Int(last), nodes @ ..] if (*first..=*last).contains(&slot) => {
-            Some(nodes)
+/// The nodes of a Cluster that matter to one key.
+#[derive(Default)]
+pub(super) struct Cluster {
+    /// Those that serve or replicate its slot. Any of them may lead it next.
+    pub shard: Vec<ConnectionInfo>,
+    /// Those that vote on a failover.
+    pub primaries: Vec<Address>,
+}
+
+impl Cluster {
+    /// Asks `node`, which is at the other end of `wire`.
+    pub async fn around(
+        key: &str,
+        node: &ConnectionInfo,
+        wire: &mut MultiplexedConnection,
+    ) -> RedisResult<Self> {
+        let mut ask = redis::pipe();
+        ask.cmd("CLUSTER").arg("KEYSLOT").arg(key).cmd("CLUSTER").arg("SLOTS");
+        let (slot, ranges): (i64, Vec<Value>) = ask.query_async(wire).await?;
+        let locate = |listed: &Value| match listed.as_sequence()? {
+            [Value::BulkString(host), Value::Int(port), ..] => {
+                Some(relocate(node, str::from_utf8(host).ok()?, u16::try_from(*port).ok()?))
+            }
+            _ => None,
+        };
+        let mut cluster = Self::default();
+        for range in ranges.iter().filter_map(Value::as_sequence) {
+            let [Value::Int(first), Value::Int(last), nodes @ ..] = range else { continue };
+            cluster.primaries.extend(nodes.first().and_then(locate).as_ref().and_then(address_of));
+            if (*first..=*last).contains(&slot) {
+                cluster.shard = nodes.iter().filter_map(locate).collect();
+            }
+        }
+        cluster.primaries.sort_unstable();
+        cluster.primaries.dedup();
+        Ok(cluster)
+    }
+}
+
+fn address_of(server: &ConnectionInfo) -> Option<Address> {
+    match server.addr() {
+        ConnectionAddr::Tcp(host, port) | ConnectionAddr::TcpTls { host, port, .. } => {
+            Some((host.clone(), *port))
         }
         _ => None,
-    });
-    let address = |node: &Value| match node.as_sequence()? {
-        [Value::BulkString(host), Value::Int(port), ..] => {
-            Some((String::from_utf8(host.clone()).ok()?, u16::try_from(*port).ok()?))
-        }
-        _ => None,
-    };
-    Ok(nodes.into_iter().flatten().filter_map(address).collect())
+    }
 }
 
 /// The same login and TLS settings, for another address. An empty `host` means the same one.

@@ -6,12 +6,11 @@ use fenced_tests::servers::{Group, Kind, Server};
 use lock_core::{Guard, Locks};
 use redis::Value;
 
-use super::{LOCKS, PATIENCE, SHORT_TTL, hand_off, is_unavailable, lost};
+use super::{LOCKS, PATIENCE, hand_off, is_unavailable, lost, owner};
 
 cases![
     a_lock_survives_a_sentinel_failover,
     clients_leave_a_primary_that_was_replaced_alive,
-    a_holder_whose_primary_is_cut_off_from_its_replicas_loses,
     a_lock_survives_a_cluster_failover,
     a_lock_moves_with_its_slot,
     a_restart_without_data_is_a_loss_and_tokens_still_rise,
@@ -28,15 +27,6 @@ async fn carries_on(locks: &Locks, held: Guard) -> Result<()> {
     eventually_within(PATIENCE, "the lock is still held", || locks.confirm(held.token())).await?;
     locks.lock_timeout("other", PATIENCE).await?.release().await?;
     Ok(hand_off(held, locks, "job").await?.release().await?)
-}
-
-async fn owner(cluster: &Group) -> Result<&Server> {
-    for member in cluster.members() {
-        if member.redis::<bool>(&["EXISTS", LOCKS]).await.unwrap_or(false) {
-            return Ok(member);
-        }
-    }
-    anyhow::bail!("no node has the locks")
 }
 
 async fn a_lock_survives_a_sentinel_failover() -> Result<()> {
@@ -69,17 +59,6 @@ async fn clients_leave_a_primary_that_was_replaced_alive() -> Result<()> {
     })
     .await?;
     carries_on(&locks, held).await
-}
-
-/// On the other side of such a cut, a replica is promoted and the lease runs out.
-async fn a_holder_whose_primary_is_cut_off_from_its_replicas_loses() -> Result<()> {
-    let group = Group::start(Kind::Redis).await?;
-    let primary = group.leader().await?.address();
-    let held = Locks::builder().ttl(SHORT_TTL).connect(group.url()).await?.lock("job").await?;
-    let mut others = group.members().iter().chain(group.sentinels());
-    others
-        .try_for_each(|other| if other.address() == primary { Ok(()) } else { other.freeze() })?;
-    lost(&held).await
 }
 
 async fn a_lock_survives_a_cluster_failover() -> Result<()> {
