@@ -6,6 +6,7 @@ mod chaos;
 mod idempotency;
 mod input;
 mod lifecycle;
+mod logs;
 mod openapi;
 mod page;
 mod race;
@@ -24,6 +25,7 @@ fn main() -> std::process::ExitCode {
     idempotency::register(&mut suite);
     api::register(&mut suite);
     input::register(&mut suite);
+    logs::register(&mut suite);
     access::register(&mut suite);
     lifecycle::register(&mut suite);
     suite.run()
