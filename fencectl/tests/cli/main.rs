@@ -12,6 +12,7 @@ mod schemas;
 mod settings;
 mod terminal;
 mod tls;
+mod upgrade;
 mod usage;
 
 use std::sync::Arc;
@@ -38,5 +39,6 @@ fn main() -> anyhow::Result<std::process::ExitCode> {
     tls::register(&mut suite);
     protect::register(&mut suite);
     recovery::register(&mut suite);
+    upgrade::register(&mut suite);
     Ok(suite.run())
 }

@@ -1,7 +1,6 @@
 //! The procedures of `docs/operations.md`, under a `demo-inventory` that is selling.
 
 use std::cell::Cell;
-use std::path::Path;
 
 use anyhow::{Result, ensure};
 use fenced_tests::eventually;
@@ -9,7 +8,7 @@ use fenced_tests::runner::Suite;
 use fenced_tests::servers::{self, Group, Kind, Server};
 use fenced_tests::service::Instance;
 
-use crate::rig::{FENCECTL, Rig, cases, mentions, place};
+use crate::rig::{Rig, cases, demo_inventory, mentions, place};
 
 const STOCK: i64 = 1_000_000;
 
@@ -46,12 +45,10 @@ impl Shop {
     }
 
     async fn serve(&self, options: &[&str]) -> Result<Instance> {
-        let binary = Path::new(FENCECTL).with_file_name("demo-inventory");
-        ensure!(binary.exists(), "build demo-inventory first: cargo build --workspace --bins");
         let [locks, store] =
             [&self.rig.locks, &self.rig.store].map(|url| url.as_deref().unwrap_or(""));
         let urls = ["--ttl", "5s", "--locks", locks, "--store", store];
-        Instance::start(binary, [&urls, options].concat()).await
+        Instance::start(demo_inventory()?, [&urls, options].concat()).await
     }
 
     /// Tries the next sale, which keeps its idempotency key until it succeeds. Returns the error

@@ -40,6 +40,13 @@ pub fn case_name(module: &str, case: &str) -> String {
     format!("{}::{case}", module.trim_start_matches("cli::"))
 }
 
+/// The `demo-inventory` that was last built.
+pub fn demo_inventory() -> Result<PathBuf> {
+    let binary = Path::new(FENCECTL).with_file_name("demo-inventory");
+    ensure!(binary.exists(), "build demo-inventory first: cargo build --workspace --bins");
+    Ok(binary)
+}
+
 /// The back ends that several processes can share.
 pub fn shared_kinds() -> impl Iterator<Item = Kind> {
     Kind::ALL.into_iter().filter(|&kind| kind != Kind::Memory)
