@@ -40,6 +40,8 @@ pub enum Need {
     Server(Kind),
     /// Another program, such as `pgbouncer`, as [`find_program`] finds it.
     Program(&'static str),
+    /// A program of the last release, which cannot be built without the repository's history.
+    Released(&'static str),
 }
 
 impl From<Kind> for Need {
@@ -53,14 +55,18 @@ impl Need {
         !matches!(self, Self::Server(kind) if !kind.has_server())
     }
 
-    fn is_compiled_out(self) -> bool {
-        matches!(self, Self::Server(Kind::Etcd)) && !cfg!(feature = "etcd")
+    /// Whether this build or checkout cannot have it, so that not even CI asks for it.
+    fn is_ruled_out(self) -> bool {
+        match self {
+            Self::Released(_) => self.check().is_err(),
+            _ => matches!(self, Self::Server(Kind::Etcd)) && !cfg!(feature = "etcd"),
+        }
     }
 
     fn check(self) -> Result<()> {
         match self {
             Self::Server(kind) => anyhow::ensure!(kind.installed(), "{kind} is not installed"),
-            Self::Program(name) => drop(find_program(name)?),
+            Self::Program(name) | Self::Released(name) => drop(find_program(name)?),
         }
         Ok(())
     }
@@ -106,7 +112,7 @@ impl Suite {
     {
         let installed = needs.iter().try_for_each(|need| need.check());
         let allowed = is_set("FENCED_TEST_SERVERS") && installed.is_ok() || is_set("CI");
-        let ignored = needs.iter().any(|need| need.is_compiled_out())
+        let ignored = needs.iter().any(|need| need.is_ruled_out())
             || needs.iter().any(|need| need.is_external()) && !allowed;
         let trial = Trial::test(name, move || {
             let outcome = installed.and_then(|()| run_alone(limit, body));

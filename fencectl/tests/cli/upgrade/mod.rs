@@ -22,7 +22,7 @@ pub fn register(suite: &mut Suite) {
 }
 
 fn needs(others: &[Need]) -> Vec<Need> {
-    [others, &[Need::Program(RELEASED_FENCECTL), Need::Program(RELEASED_DEMO)]].concat()
+    [others, &[Need::Released(RELEASED_FENCECTL), Need::Released(RELEASED_DEMO)]].concat()
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
