@@ -70,6 +70,7 @@ struct Rules {
 #[derive(Debug)]
 pub struct Proxy {
     address: SocketAddr,
+    target: watch::Sender<SocketAddr>,
     rules: watch::Sender<Rules>,
     traffic: watch::Sender<Traffic>,
     listener: JoinHandle<()>,
@@ -79,18 +80,25 @@ impl Proxy {
     /// Listens on a free loopback port and passes everything to `target`, which must be on
     /// loopback too. Cancelling leaves nothing behind.
     pub async fn start(target: SocketAddr) -> Result<Self> {
-        ensure!(target.ip().is_loopback(), "the fault proxy serves loopback only, not {target}");
+        let target = watch::Sender::new(on_loopback(target)?);
         let socket = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await?;
         let address = socket.local_addr()?;
         let (rules, seen) = watch::channel(Rules::default());
         let traffic = watch::Sender::new(Traffic::default());
-        let listener = tokio::spawn(accept(socket, target, seen, traffic.clone()));
-        Ok(Self { address, rules, traffic, listener })
+        let listener = tokio::spawn(accept(socket, target.subscribe(), seen, traffic.clone()));
+        Ok(Self { address, target, rules, traffic, listener })
     }
 
     /// Where clients connect.
     pub fn address(&self) -> SocketAddr {
         self.address
+    }
+
+    /// Passes new connections to another loopback `target`, and leaves the present ones where they
+    /// are, as a changed DNS record does.
+    pub fn repoint(&self, target: SocketAddr) -> Result<()> {
+        self.target.send_replace(on_loopback(target)?);
+        Ok(())
     }
 
     /// The counts so far.
@@ -160,9 +168,14 @@ impl Drop for Proxy {
     }
 }
 
+fn on_loopback(target: SocketAddr) -> Result<SocketAddr> {
+    ensure!(target.ip().is_loopback(), "the fault proxy serves loopback only, not {target}");
+    Ok(target)
+}
+
 async fn accept(
     socket: TcpListener,
-    target: SocketAddr,
+    target: watch::Receiver<SocketAddr>,
     rules: watch::Receiver<Rules>,
     traffic: watch::Sender<Traffic>,
 ) {
@@ -175,6 +188,6 @@ async fn accept(
         };
         while connections.try_join_next().is_some() {}
         let connection = connection::Connection::new(rules.clone(), traffic.clone());
-        connections.spawn(connection.serve(client, target));
+        connections.spawn(connection.serve(client, *target.borrow()));
     }
 }

@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 
-use super::{Group, Kind, PASSWORD, Server, recipes};
+use super::{Group, Kind, PASSWORD, Pair, Replication, Server, recipes};
 
 /// What a server asks of connections. The files are in [`certificates`](super::certificates()).
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -71,6 +71,12 @@ impl Builder {
     /// Sentinels, and waits until they serve. Cancelling removes them.
     pub async fn start_group(self) -> Result<Group> {
         Group::replicated(self).await
+    }
+
+    /// Starts a Postgres or MySQL primary and its standby, and waits until that follows.
+    /// Cancelling removes them.
+    pub async fn start_pair(self, replication: Replication) -> Result<Pair> {
+        Pair::with(self, replication).await
     }
 
     /// Starts a Redis Cluster of three primaries with `replicas` replicas each, and waits until

@@ -14,7 +14,10 @@ use std::{
 
 use anyhow::{Context, Result, ensure};
 use nix::{
-    sys::signal::{Signal, killpg},
+    sys::{
+        signal::{Signal, killpg},
+        wait::{WaitPidFlag, WaitStatus, waitpid},
+    },
     unistd::{Pid, Uid, User},
 };
 use parking_lot::Mutex;
@@ -141,6 +144,16 @@ impl Sandbox {
         if let Some(process) = &*self.process.lock() {
             killpg(Pid::from_raw(process.id().try_into()?), signal)?;
         }
+        Ok(())
+    }
+
+    /// Sends SIGSTOP, and waits until every thread has stopped.
+    pub(super) async fn suspend(&self) -> Result<()> {
+        self.signal(Signal::SIGSTOP)?;
+        let id = self.process.lock().as_ref().context("no process runs")?.id();
+        let (id, flags) = (Pid::from_raw(id.try_into()?), WaitPidFlag::WUNTRACED);
+        let status = tokio::task::spawn_blocking(move || waitpid(id, Some(flags))).await??;
+        ensure!(matches!(status, WaitStatus::Stopped(..)), "the process ended: {status:?}");
         Ok(())
     }
 

@@ -160,7 +160,7 @@ impl Server {
         self.explain(afresh.await)
     }
 
-    async fn end(&self, signal: Signal) -> Result<()> {
+    pub(super) async fn end(&self, signal: Signal) -> Result<()> {
         self.sandbox.signal(signal)?;
         self.thaw()?;
         self.sandbox.wait().await.map(drop)

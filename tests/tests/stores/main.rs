@@ -14,6 +14,7 @@ mod commits;
 mod conformance;
 mod early_endings;
 mod eviction;
+mod failover;
 mod interleavings;
 mod logs;
 mod place;
@@ -51,6 +52,7 @@ fn main() -> ExitCode {
 fn register<DB: Sql>(suite: &mut Suite) {
     interleavings::register::<DB>(suite);
     eviction::register::<DB>(suite);
+    failover::register::<DB>(suite);
     commits::register::<DB>(suite);
     reads::register::<DB>(suite);
     restores::register::<DB>(suite);

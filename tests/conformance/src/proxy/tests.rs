@@ -148,6 +148,17 @@ async fn a_cut_happens_once_and_a_refusal_lasts() -> Result<()> {
 }
 
 #[tokio::test]
+async fn repointing_moves_new_connections_only() -> Result<()> {
+    let (old, new) = (Rig::start().await?, Rig::start().await?);
+    let mut early = old.client(1).await?;
+    old.proxy.repoint(new.proxy.address())?;
+    old.client(2).await?;
+    echo(&mut early, 3).await?;
+    assert_eq!((old.received(), new.received()), (vec![1, 3], vec![2]));
+    Ok(())
+}
+
+#[tokio::test]
 async fn latency_applies_in_both_directions() -> Result<()> {
     let rig = Rig::start().await?;
     rig.proxy.set_latency(Duration::from_millis(50));

@@ -18,6 +18,7 @@ use async_trait::async_trait;
 use nix::sys::signal::Signal;
 
 pub(super) use self::{
+    mysql::MySql,
     redis::{PRIMARY_NAME, Sentinel},
     zookeeper::ZooKeeper,
 };
@@ -67,7 +68,7 @@ pub(super) fn of(kind: Kind) -> Option<Box<dyn Recipe>> {
     match kind {
         Kind::Memory | Kind::Sqlite => None,
         Kind::Postgres => Some(Box::new(postgres::Postgres)),
-        Kind::MySql => Some(Box::new(mysql::MySql)),
+        Kind::MySql => Some(Box::new(MySql)),
         Kind::Redis => Some(Box::new(redis::Redis)),
         Kind::Etcd => Some(Box::new(etcd::Etcd)),
         Kind::ZooKeeper => Some(Box::new(ZooKeeper { id: 1 })),

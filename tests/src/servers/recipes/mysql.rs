@@ -7,10 +7,13 @@ use super::{Recipe, Settings};
 use crate::servers::{Server, Tls, USER, find_program, programs::find_any};
 
 #[derive(Debug)]
-pub(super) struct MySql;
+pub(in crate::servers) struct MySql;
 
 impl MySql {
-    fn is_mariadb(&self) -> Result<bool> {
+    /// The settings of a server in a pair that change with its role.
+    pub const ROLE_FILE: &str = "role.cnf";
+
+    pub fn is_mariadb(&self) -> Result<bool> {
         Ok(self.program()?.ends_with("mariadbd"))
     }
 
@@ -82,7 +85,12 @@ impl Recipe for MySql {
                 .set("ssl-key", server.sandbox.path("server.key"));
         }
         let mut command = Command::new(self.program()?);
-        command.arg("--no-defaults").args(settings.into_flags(server));
+        let role = server.directory().join(Self::ROLE_FILE);
+        match role.exists() {
+            true => command.arg(format!("--defaults-file={}", role.display())),
+            false => command.arg("--no-defaults"),
+        };
+        command.args(settings.into_flags(server));
         Ok(command)
     }
 

@@ -30,7 +30,8 @@ impl Recipe for Postgres {
             Tls::Server => format!("hostssl all all 127.0.0.1/32 {method}\n"),
             Tls::Mutual => format!("hostssl all all 127.0.0.1/32 {method} clientcert=verify-ca\n"),
         };
-        sandbox.write("data/pg_hba.conf", rule).map(drop)
+        let replication = rule.replacen("all", "replication", 1);
+        sandbox.write("data/pg_hba.conf", rule + &replication).map(drop)
     }
 
     fn command(&self, server: &Server) -> Result<Command> {
