@@ -7,6 +7,7 @@ use async_trait::async_trait;
 use fenced_store::{Claim, ErrorKind, Handler, Result, Token, Transaction};
 use serde::{Deserialize, Serialize};
 
+use crate::Guard;
 use crate::model::{Outcome, Pause, Request};
 use crate::rules::{self, Books, Wanted};
 use crate::tables::{Dialect, Records, Tables};
@@ -14,6 +15,7 @@ use crate::tables::{Dialect, Records, Tables};
 /// Works through a batch of requests that take the same locks.
 pub(crate) struct Clerk<DB: Dialect> {
     pub tables: Tables<DB>,
+    pub guard: Guard,
     pub observer: Option<Arc<dyn Observer>>,
 }
 
@@ -30,9 +32,14 @@ impl<DB: Dialect> Handler<DB> for Clerk<DB> {
     ) -> Result<(Transaction<'c, DB>, Vec<Outcome>)> {
         let tokens = claim.tokens().to_vec();
 
-        // The claim has shut out every earlier holder, so this read misses nothing of theirs. If a
-        // later one gets in, the write is rejected, and no reply goes out without that write.
-        let books = self.tables.find(&Wanted::by(requests)).await?;
+        // If a later holder gets in after this, the write is rejected, and no reply goes out without
+        // that write.
+        let wanted = Wanted::by(requests);
+        let books = match self.guard {
+            // Broken on purpose: after a failover, the pool can still reach the old primary.
+            Guard::UnguardedRead => self.tables.find(&wanted).await?,
+            _ => self.tables.read(&mut *claim.read().await?, &wanted).await?,
+        };
 
         let at = |stage| Progress { stage, tokens: &tokens, requests, books: &books };
         self.report(at(Stage::Read)).await;

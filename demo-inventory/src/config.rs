@@ -59,8 +59,12 @@ impl Config {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Guard {
-    /// Claim before reading, and check the claim inside the write
+    /// Claim first, and check the claim with the read and inside the write
     Fenced,
+    /// Claim first and check the write, but read through the pool
+    // Not for the page, whose experiments have one server.
+    #[serde(skip)]
+    UnguardedRead,
     /// Reject a write only if one with a higher token came before it
     WriteOnly,
     /// Trust the lock

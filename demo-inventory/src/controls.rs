@@ -1,7 +1,8 @@
 //! Two guards that are broken on purpose, to show what the real one prevents.
 //!
 //! They stand in for the store's fences, so the locks, the batcher and the rules above them are
-//! the same code under all three guards. In both, a claim succeeds and records nothing.
+//! the same code under every guard. In both, a claim succeeds and records nothing. A third
+//! control, the unguarded read, keeps the real store and is one branch in the clerk.
 
 use std::sync::Arc;
 
@@ -15,7 +16,7 @@ use crate::tables::{Connection, Dialect, Tables};
 
 /// The store that applies `guard`.
 pub(crate) async fn store<DB: Dialect>(guard: Guard, tables: &Tables<DB>) -> Result<Store<DB>> {
-    if guard == Guard::Fenced {
+    if matches!(guard, Guard::Fenced | Guard::UnguardedRead) {
         return Store::new(tables.pool().clone()).await;
     }
     let control = Control { tables: tables.clone(), checks_writes: guard == Guard::WriteOnly };

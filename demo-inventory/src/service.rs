@@ -4,15 +4,15 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
-use fenced_store::{Batcher, BatcherBuilder, Error, Fenced, Result, Store};
+use fenced_store::{Batcher, BatcherBuilder, Error, Fenced, Result};
 use lock_core::Locks;
 use lock_core::url::Scheme;
 use sqlx::pool::PoolOptions;
 use sqlx::{Connection, MySql, Postgres, Sqlite};
 
 use crate::clerk::Clerk;
-use crate::model::{Command, Id, Outcome, Request};
-use crate::rules::Wanted;
+use crate::model::{Command, Id, Outcome, Request, order_lock};
+use crate::rules::{Books, Wanted};
 use crate::tables::{Dialect, Records, Tables};
 use crate::{Config, controls};
 
@@ -70,19 +70,22 @@ impl Service {
         let locks = client.connect(config.locks()).await?;
         let tables = Tables::open(pool, locks.namespace().clone()).await?;
         let store = controls::store(config.guard, &tables).await?;
-        let fenced = Fenced::new(locks.clone(), store.clone());
+        let fenced = Fenced::new(locks.clone(), store);
         if config.locks().scheme() == Scheme::Memory {
             // These tokens start over with each process, and no other process can lift them.
             fenced.recover().await?;
         }
+        let fences = Arc::new((fenced.clone().wait_at_most(config.wait), tables.clone()));
+        let clerk =
+            Clerk { tables: tables.clone(), guard: config.guard, observer: config.observer };
         let batcher = BatcherBuilder::new()
             .capacity(config.capacity)
             .wait(config.wait)
             .timeout(config.timeout)
             .attempts(ATTEMPTS)
             .idempotent(true)
-            .build(fenced, Clerk { tables: tables.clone(), observer: config.observer });
-        let (executor, records, fences) = (Arc::new(batcher), Arc::new(tables), Arc::new(store));
+            .build(fenced, clerk);
+        let (executor, records) = (Arc::new(batcher), Arc::new(tables));
         Ok(Self(Arc::new(Parts { executor, records, fences, locks })))
     }
 
@@ -104,8 +107,12 @@ impl Service {
     /// before their locks are taken. Cancel-safe.
     pub async fn cancellation(&self, order: Id) -> Result<Command> {
         let wanted = Wanted { orders: [&order].into(), ..Wanted::default() };
-        let found = self.records().find(&wanted).await?.orders.into_values();
-        let skus = found.flat_map(|order| order.items).map(|line| line.sku).collect();
+        let mut found = self.records().find(&wanted).await?.orders;
+        if found.is_empty() {
+            // That may have been an old primary, and the refusal would be stored for good.
+            found = self.0.fences.read(order_lock(&order), &wanted).await?.orders;
+        }
+        let skus = found.into_values().flat_map(|order| order.items).map(|line| line.sku).collect();
         Ok(Command::Cancel { order, skus })
     }
 
@@ -135,21 +142,29 @@ impl Service {
     /// fences and locks. It is for throw-away namespaces. If cancelled, some of it may remain.
     pub async fn erase(self) -> Result<()> {
         let locks = self.locks().clone().erase_namespace().await;
-        let fences = self.0.fences.erase(self.locks()).await;
+        let fences = self.0.fences.erase().await;
         self.records().erase().await.and(fences).and(locks)
     }
 }
 
-/// A [`Store`] of any database.
+/// The guard on any database.
 #[async_trait]
 trait Fences: Send + Sync {
-    async fn erase(&self, locks: &Locks) -> Result<()>;
+    /// Reads under a claim of `lock`, and so on the primary.
+    async fn read(&self, lock: String, wanted: &Wanted<'_>) -> Result<Books>;
+
+    async fn erase(&self) -> Result<()>;
 }
 
 #[async_trait]
-impl<DB: Dialect> Fences for Store<DB> {
-    async fn erase(&self, locks: &Locks) -> Result<()> {
-        self.erase_namespace(locks.namespace()).await
+impl<DB: Dialect> Fences for (Fenced<DB>, Tables<DB>) {
+    async fn read(&self, lock: String, wanted: &Wanted<'_>) -> Result<Books> {
+        let (fenced, tables) = self;
+        fenced.run(lock, async |claim| tables.read(&mut *claim.read().await?, wanted).await).await
+    }
+
+    async fn erase(&self) -> Result<()> {
+        self.0.store().erase_namespace(self.0.locks().namespace()).await
     }
 }
 
@@ -157,6 +172,14 @@ fn pool<DB: Dialect>(connections: u32) -> PoolOptions<DB> {
     PoolOptions::<DB>::new()
         .max_connections(connections)
         .acquire_timeout(Duration::from_secs(5))
+        .after_connect(|connection, _| {
+            Box::pin(async move {
+                match DB::SESSION {
+                    Some(settings) => DB::script(connection, settings).await,
+                    None => Ok(()),
+                }
+            })
+        })
         // sqlx pings a connection when it is returned, so one in steady use needs no second ping.
         .test_before_acquire(false)
         .before_acquire(|connection, about| {

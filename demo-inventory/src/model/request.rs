@@ -22,6 +22,11 @@ pub fn account_lock(id: &Id) -> String {
     format!("account/{id}")
 }
 
+/// The name of the lock under which an order is found to be unknown.
+pub(crate) fn order_lock(id: &Id) -> String {
+    format!("order/{id}")
+}
+
 /// A change to the books.
 #[derive(Clone, Debug, Serialize)]
 #[expect(missing_docs, reason = "each is the route of the same name")]
@@ -120,7 +125,7 @@ impl Command {
     pub fn locks(&self) -> Vec<String> {
         match self {
             // An unknown order has no items, yet its refusal is stored like any other answer.
-            Self::Cancel { order, skus } if skus.is_empty() => vec![format!("order/{order}")],
+            Self::Cancel { order, skus } if skus.is_empty() => vec![order_lock(order)],
             _ => (self.skus().into_iter().map(item_lock))
                 .chain(self.accounts().into_iter().map(account_lock))
                 .collect(),

@@ -31,6 +31,8 @@ pub trait Dialect: SqlDatabase + sqlx::Database<Row: Columns> {
     const READ: &'static str;
     const WRITE: &'static str;
     const RAISE_MARK: &'static str;
+    /// What each new connection runs first, if anything.
+    const SESSION: Option<&'static str>;
     /// Starts an unguarded transaction that may write.
     const BEGIN: &'static str;
 
@@ -50,7 +52,7 @@ pub trait Dialect: SqlDatabase + sqlx::Database<Row: Columns> {
 
 /// The code is the same for each driver, and sqlx's bounds are simplest to meet on concrete types.
 macro_rules! dialect {
-    ($db:ty, $row:ty, $folder:literal, $parameters:ident, $begin:literal) => {
+    ($db:ty, $row:ty, $folder:literal, $parameters:ident, $begin:literal, $session:expr) => {
         impl Dialect for $db {
             const CREATE: &'static str = include_str!(concat!($folder, "/schema.sql"));
             const CREATED: &'static str = include_str!(concat!($folder, "/created.sql"));
@@ -58,6 +60,7 @@ macro_rules! dialect {
             const WRITE: &'static str = include_str!(concat!($folder, "/write.sql"));
             const RAISE_MARK: &'static str = include_str!(concat!($folder, "/raise_mark.sql"));
             const BEGIN: &'static str = $begin;
+            const SESSION: Option<&'static str> = $session;
 
             async fn fetch(
                 connection: &mut Connection<Self>,
@@ -93,9 +96,9 @@ macro_rules! dialect {
     };
 }
 
-dialect!(Postgres, PgRow, "postgres", numbered, "BEGIN");
-dialect!(MySql, MySqlRow, "mysql", positional, "BEGIN");
-dialect!(Sqlite, SqliteRow, "sqlite", numbered, "BEGIN IMMEDIATE");
+dialect!(Postgres, PgRow, "postgres", numbered, "BEGIN", None);
+dialect!(MySql, MySqlRow, "mysql", positional, "BEGIN", Some(include_str!("mysql/session.sql")));
+dialect!(Sqlite, SqliteRow, "sqlite", numbered, "BEGIN IMMEDIATE", None);
 
 fn numbered<'a>(statement: &'static str, args: &[Arg<'a>]) -> (SqlStr, Vec<Arg<'a>>) {
     (statement.into_sql_str(), args.to_vec())

@@ -8,6 +8,8 @@ mod dialect;
 mod records;
 mod rows;
 
+use std::time::Duration;
+
 use fenced_store::{Error, ErrorKind, Result, Token};
 use lock_core::Namespace;
 use sqlx::Pool;
@@ -19,6 +21,8 @@ use crate::rules::{Books, Changes, Wanted};
 
 /// The version of the schema that this code reads and writes.
 const VERSION: i64 = 1;
+
+const READ_TIMEOUT: Duration = Duration::from_secs(8);
 
 /// One namespace's part of the tables. Clones are cheap.
 pub struct Tables<DB: Dialect> {
@@ -39,14 +43,15 @@ impl<DB: Dialect> Tables<DB> {
         &self.pool
     }
 
-    /// Reads those of the records that exist, as of one moment. Cancel-safe.
+    /// Reads those of the records that exist, as of one moment and within 8 s. Cancel-safe.
     pub async fn read(
         &self,
         connection: &mut Connection<DB>,
         wanted: &Wanted<'_>,
     ) -> Result<Books> {
         let wanted = rows::json(wanted);
-        rows::books(&DB::fetch(connection, DB::READ, &[self.space(), Arg::Text(&wanted)]).await?)
+        let args = [self.space(), Arg::Text(&wanted)];
+        rows::books(&in_time(DB::fetch(connection, DB::READ, &args)).await??)
     }
 
     /// Writes the changes without looking at what is there. Call it inside a transaction, and roll
@@ -99,6 +104,11 @@ impl<DB: Dialect> Clone for Tables<DB> {
     fn clone(&self) -> Self {
         Self { pool: self.pool.clone(), namespace: self.namespace.clone() }
     }
+}
+
+async fn in_time<T>(read: impl Future<Output = T>) -> Result<T> {
+    let silent = |_| Error::unavailable(format!("the store did not answer in {READ_TIMEOUT:?}"));
+    tokio::time::timeout(READ_TIMEOUT, read).await.map_err(silent)
 }
 
 async fn install<DB: Dialect>(connection: &mut Connection<DB>) -> Result<()> {

@@ -1,19 +1,15 @@
-//! Reading what is committed, with no lock. A write may depend on it only under a claim that
-//! was made before the read.
-
-use std::time::Duration;
+//! Reading what is committed, with no lock. After a failover it may come from the old primary,
+//! so no write may depend on it.
 
 use async_trait::async_trait;
-use fenced_store::{Error, Result};
+use fenced_store::Result;
 use scopeguard::ScopeGuard;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use super::{Arg, Dialect, Tables, rows};
+use super::{Arg, Dialect, Tables, in_time, rows};
 use crate::model::{Entry, Id, Item, Order};
 use crate::rules::{Books, Wanted};
-
-const TIMEOUT: Duration = Duration::from_secs(8);
 
 /// The [`Tables`] of any database. Each read is cancel-safe, and ends within 8 s.
 #[async_trait]
@@ -122,16 +118,16 @@ impl<DB: Dialect> Tables<DB> {
     }
 
     async fn query(&self, statement: &'static str, args: &[Arg<'_>]) -> Result<Vec<DB::Row>> {
-        let deadline = tokio::time::Instant::now() + TIMEOUT;
-        // If this times out or is cancelled, the pool would wait on a connection that may be silent
-        // before it gave its place to another.
-        let mut connection = scopeguard::guard(self.pool.acquire().await?, |it| drop(it.detach()));
-        let fetch = DB::fetch(&mut connection, statement, args);
-        let Ok(rows) = tokio::time::timeout_at(deadline, fetch).await else {
-            return Err(Error::unavailable(format!("the store did not answer in {TIMEOUT:?}")));
-        };
-        drop(ScopeGuard::into_inner(connection));
-        Ok(rows?)
+        in_time(async {
+            // If this times out or is cancelled, the pool would wait on a connection that may be
+            // silent before it gave its place to another.
+            let connection = self.pool.acquire().await?;
+            let mut connection = scopeguard::guard(connection, |it| drop(it.detach()));
+            let rows = DB::fetch(&mut connection, statement, args).await;
+            drop(ScopeGuard::into_inner(connection));
+            Ok(rows?)
+        })
+        .await?
     }
 }
 

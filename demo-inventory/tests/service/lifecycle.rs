@@ -6,7 +6,7 @@ use anyhow::{Context, Result, bail, ensure};
 use fenced_tests::eventually;
 use fenced_tests::proxy::Proxy;
 use fenced_tests::runner::{Need, Suite};
-use fenced_tests::servers::{self, Kind, Port, Sandbox};
+use fenced_tests::servers::{self, Kind, Port, Sandbox, Server};
 use fenced_tests::service::{self, Instance};
 use futures_util::future::select_all;
 use lock_core::Locks;
@@ -29,6 +29,7 @@ pub fn register(suite: &mut Suite) {
         memory_locks_survive_a_restart,
     );
     cases!(suite, on Kind::SQL => a_newer_schema_is_refused);
+    cases!(suite, on [Kind::MySql] => a_server_without_autocommit_changes_nothing);
     cases!(suite, on [Kind::Postgres] => readiness_follows_the_store, data_privileges_are_enough);
 }
 
@@ -191,4 +192,17 @@ async fn readiness_follows_the_store(kind: Kind) -> Result<()> {
     proxy.heal();
     let ready = || async { client.get("/readyz").send().await.map(|reply| reply.status == 200) };
     eventually("it is ready again", ready).await
+}
+
+async fn a_server_without_autocommit_changes_nothing(kind: Kind) -> Result<()> {
+    let server = Server::builder(kind).setting("autocommit", 0).start().await?;
+    // With one connection, each read would meet the snapshot of the one before.
+    let reader = rig::start(&server.link(), &["--connections=1"]).await?;
+    assert_eq!(server.link().query_text("SELECT COUNT(*) FROM inventory_version").await?, "1");
+    let writer = rig::start(&server.link(), &[]).await?;
+    writer.client().create_item("book", 2).await?;
+    assert_eq!(reader.client().stock("book").await?, (2, 0));
+    writer.client().order("book", 1).send().await?.expect(201)?;
+    assert_eq!(reader.client().stock("book").await?, (1, 1));
+    Ok(())
 }
