@@ -10,6 +10,8 @@ pub enum Violation {
     NotConserved { name: String, entries: i128, stored: i64 },
     /// A holder committed after its successor.
     OutOfOrder { name: String, earlier: i64, later: i64 },
+    /// A holder committed on a new primary, under a claim that it had made on the old one.
+    CarriedOn { name: String, token: i64 },
     /// An acknowledged write is not in the store.
     Missing { operation: String },
     /// A write is in the store more than once.
@@ -33,6 +35,9 @@ impl fmt::Display for Violation {
             }
             Self::OutOfOrder { name, earlier, later } => {
                 write!(f, "{name} was written under token {later} after token {earlier}")
+            }
+            Self::CarriedOn { name, token } => {
+                write!(f, "{name} was written under token {token}, claimed before a failover")
             }
             Self::Missing { operation } => write!(f, "{operation} was acknowledged and is missing"),
             Self::Repeated { operation } => write!(f, "{operation} is stored more than once"),

@@ -8,6 +8,7 @@ use fenced_tests::history::{Operation, Outcome};
 use lock_core::Locks;
 use lock_core::runtime::Runtime;
 
+use crate::controls::Guard;
 use crate::link::Link;
 use crate::observer::Seen;
 use crate::remote_locks::RemoteLocks;
@@ -28,7 +29,7 @@ pub struct Client {
 }
 
 impl Client {
-    pub async fn connect(link: Link, server: Server) -> Result<Self> {
+    pub async fn connect(link: Link, server: Server, guard: Guard) -> Result<Self> {
         let schedule = &link.world.schedule;
         let runtime: Arc<dyn Runtime> = Arc::new(link.process.clone());
         let locks = Locks::builder()
@@ -38,7 +39,7 @@ impl Client {
             .runtime(runtime.clone())
             .connect(RemoteLocks(link.clone()))
             .await?;
-        let storage: Server = Arc::new(RemoteStore { link: link.clone(), server });
+        let storage: Server = Arc::new(RemoteStore { link: link.clone(), server, guard });
         let store = Store::with_runtime(storage, runtime).await?.evict_after(EVICT_AFTER);
         let fenced = Fenced::new(locks, store);
         let batcher = BatcherBuilder::new()

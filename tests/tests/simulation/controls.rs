@@ -1,4 +1,4 @@
-//! Two broken guards, which show that the simulation can fail.
+//! Three broken guards, which show that the simulation can fail.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -15,6 +15,8 @@ use crate::remote_store::Server;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Guard {
     Fenced,
+    /// The real claim and write, but a read is served by whichever server it reaches.
+    UnguardedRead,
     /// The textbook rule: a write needs a token at or above that of the latest write.
     WriteOnly,
     Off,
@@ -23,12 +25,22 @@ pub enum Guard {
 impl Guard {
     pub fn over(self, db: MemoryDb) -> Server {
         let latest = match self {
-            Self::Fenced => return Arc::new(db),
+            Self::Fenced | Self::UnguardedRead => return Arc::new(db),
             Self::WriteOnly => Some(Latest::default()),
             Self::Off => None,
         };
         Arc::new(Control { db, latest, begun: AtomicU64::new(0) })
     }
+}
+
+/// A connection that shows `values`, with no check of the fences or the server.
+pub async fn unguarded_read(
+    values: BTreeMap<String, i64>,
+    tokens: &[Token],
+) -> Result<Option<Box<dyn Open<MemoryDb>>>> {
+    let db = MemoryDb::new();
+    values.into_iter().for_each(|(key, value)| db.set(key, value));
+    Guard::Off.over(db).begin(tokens, None).await
 }
 
 /// The token number of each name's latest write.

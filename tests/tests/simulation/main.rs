@@ -13,6 +13,7 @@ mod remote_store;
 mod run;
 mod schedule;
 mod shop;
+mod standby;
 mod world;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -59,6 +60,13 @@ fn without_a_guard_an_update_is_lost() {
 #[test]
 fn with_the_write_only_guard_an_update_is_lost() {
     println!("{}", lose_an_update(Guard::WriteOnly, 0..SCHEDULES));
+}
+
+#[test]
+fn with_an_unguarded_read_an_update_is_lost() {
+    let found = lose_an_update(Guard::UnguardedRead, 0..SCHEDULES);
+    assert!(found.report.seen.contains(&Seen::Fault(Kind::Lag)), "{found}");
+    println!("{found}");
 }
 
 #[test]

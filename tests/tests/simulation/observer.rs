@@ -33,6 +33,12 @@ pub enum Seen {
     JobCancelled,
     SoldOut,
     SharedBatch,
+    /// A read reached a server that lacked its claim, and a commit that it depends on.
+    StandbyLackedClaim,
+    /// A read reached a server that had its claim, and lacked a commit made since.
+    StandbyHadClaimOnly,
+    /// A holder that had read was refused its write, under a claim that a failover had ended.
+    ClaimEndedByFailover,
     Fault(Kind),
     PauseBefore(Step),
     PauseAfter(Step),
@@ -56,6 +62,9 @@ impl Seen {
             Self::JobCancelled,
             Self::SoldOut,
             Self::SharedBatch,
+            Self::StandbyLackedClaim,
+            Self::StandbyHadClaimOnly,
+            Self::ClaimEndedByFailover,
         ]
         .into_iter()
         .chain(Kind::ALL.map(|(kind, _)| Self::Fault(kind)))
@@ -112,6 +121,8 @@ pub struct Observer {
     /// The holders of these grants lose them with no warning.
     broken: BTreeSet<GrantId>,
     revoked: Vec<Token>,
+    /// The claims that a failover of the store ended.
+    ended: BTreeSet<(Name, i64)>,
 }
 
 impl Observer {
@@ -132,6 +143,7 @@ impl Observer {
             claimed: BTreeMap::new(),
             broken: BTreeSet::new(),
             revoked: Vec::new(),
+            ended: BTreeSet::new(),
         }
     }
 
@@ -221,6 +233,17 @@ impl Observer {
         self.revoked.push(token.clone());
     }
 
+    pub fn failed_over(&mut self, claims: Vec<(Name, i64)>) {
+        self.ended.extend(claims);
+    }
+
+    pub fn write_rejected(&mut self, tokens: &[Token]) {
+        self.saw(Seen::StaleWriteRejected);
+        if tokens.iter().any(|token| self.ended.contains(&(token.name().clone(), token.number()))) {
+            self.saw(Seen::ClaimEndedByFailover);
+        }
+    }
+
     /// Returns the key to write beside a change. The change enters the ledger if the key is stored.
     pub fn writing(&mut self, name: &Name, entry: Entry) -> String {
         self.writes += 1;
@@ -236,6 +259,10 @@ impl Observer {
         {
             if self.revoked.iter().any(|t| *t.name() == name && t.number() >= entry.token) {
                 breaches.insert(format!("{name} was written under revoked token {}", entry.token));
+            }
+            if self.ended.contains(&(name.clone(), entry.token)) {
+                let (name, token) = (name.to_string(), entry.token);
+                breaches.insert(Violation::CarriedOn { name, token }.to_string());
             }
             history.ledgers.entry(name.to_string()).or_default().entries.push(entry);
         }

@@ -3,10 +3,11 @@
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use fenced_store::storage::{Move, Open, Storage};
-use fenced_store::{Fence, Isolation, MemoryConnection, MemoryDb, Result, Token};
+use fenced_store::storage::{Access, Move, Open, Storage};
+use fenced_store::{Error, Fence, Isolation, MemoryConnection, MemoryDb, Result, Token};
 use lock_core::{Finding, Name, Namespace};
 
+use crate::controls::{Guard, unguarded_read};
 use crate::link::Link;
 use crate::observer::Seen;
 use crate::schedule::Step;
@@ -16,6 +17,7 @@ pub type Server = Arc<dyn Storage<MemoryDb>>;
 pub struct RemoteStore {
     pub link: Link,
     pub server: Server,
+    pub guard: Guard,
 }
 
 impl RemoteStore {
@@ -57,9 +59,32 @@ impl Storage<MemoryDb> for RemoteStore {
         tokens: &[Token],
         isolation: Option<Isolation>,
     ) -> Result<Option<Box<dyn Open<MemoryDb>>>> {
-        let (db, tokens) = (self.server.clone(), tokens.to_vec());
-        let begin = async move { db.begin(&tokens, isolation).await };
-        let Some(open) = self.link.call(Step::Begin, begin).await? else { return Ok(None) };
+        self.enter(Access::new(tokens, isolation)).await
+    }
+
+    async fn enter(&self, access: Access<'_>) -> Result<Option<Box<dyn Open<MemoryDb>>>> {
+        let Access { read_only, isolation, commits, .. } = access;
+        let (db, world, tokens) =
+            (self.server.clone(), self.link.world.clone(), access.tokens.to_vec());
+        let unguarded = read_only && self.guard == Guard::UnguardedRead;
+        let enter = async move {
+            let standby = if read_only { world.misroute() } else { None };
+            if let Some(seen) = standby.as_ref().and_then(|it| it.danger(&world.db, &tokens)) {
+                world.saw(seen);
+            }
+            if unguarded {
+                let values = standby.map_or_else(|| world.db.snapshot(), |it| it.values);
+                return unguarded_read(values, &tokens).await;
+            }
+            if standby.is_some() {
+                return Err(Error::unavailable("the server is a standby"));
+            }
+            let mut access = Access::new(&tokens, isolation);
+            (access.read_only, access.commits) = (read_only, commits);
+            db.enter(access).await
+        };
+        let step = if read_only { Step::Read } else { Step::Begin };
+        let Some(open) = self.link.call(step, enter).await? else { return Ok(None) };
         Ok(Some(Box::new(RemoteTransaction { link: self.link.clone(), open })))
     }
 

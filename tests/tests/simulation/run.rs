@@ -44,7 +44,9 @@ async fn connect(world: &Arc<World>, guard: Guard) -> Vec<Client> {
     let mut clients = Vec::new();
     for id in 0..CLIENTS {
         let link = Link { world: world.clone(), process: world.new_process(id) };
-        clients.push(Client::connect(link, server.clone()).await.expect("no fault has struck yet"));
+        clients.push(
+            Client::connect(link, server.clone(), guard).await.expect("no fault has struck yet"),
+        );
     }
     clients
 }

@@ -66,13 +66,14 @@ pub enum Step {
     Raise,
     Claim,
     Evict,
+    Read,
     Begin,
     Fences,
     Rollback,
     Commit,
     Highest,
     Prune,
-    /// Between the transaction that reads and the one that writes.
+    /// Between the read and the transaction that writes.
     Decide,
     /// Inside the open transaction that writes.
     Write,
@@ -80,7 +81,7 @@ pub enum Step {
 
 impl Step {
     /// Each step, with about how often a run takes it. Faults are aimed in proportion.
-    pub const ALL: [(Self, u8); 23] = [
+    pub const ALL: [(Self, u8); 24] = [
         (Self::Open, 1),
         (Self::Renew, 3),
         (Self::Join, 4),
@@ -96,9 +97,10 @@ impl Step {
         (Self::Raise, 1),
         (Self::Claim, 4),
         (Self::Evict, 1),
-        (Self::Begin, 6),
+        (Self::Read, 4),
+        (Self::Begin, 4),
         (Self::Fences, 1),
-        (Self::Rollback, 3),
+        (Self::Rollback, 1),
         (Self::Commit, 4),
         (Self::Highest, 1),
         (Self::Prune, 1),
@@ -135,6 +137,10 @@ pub enum Kind {
     ClockForward,
     Prune,
     Break,
+    /// A second server of the store stops following. For the span, half of all reads reach it.
+    Lag,
+    /// A second server that has every commit takes over the store.
+    StoreFailover,
     ClockBack,
     /// A pause that the client's clock does not count.
     Suspend,
@@ -148,7 +154,7 @@ pub enum Kind {
 
 impl Kind {
     /// Each kind, with its weight.
-    pub const ALL: [(Self, u8); 15] = [
+    pub const ALL: [(Self, u8); 17] = [
         (Self::Pause, 12),
         (Self::Lose, 4),
         (Self::Delay, 3),
@@ -159,6 +165,8 @@ impl Kind {
         (Self::ClockForward, 1),
         (Self::Prune, 2),
         (Self::Break, 2),
+        (Self::Lag, 6),
+        (Self::StoreFailover, 2),
         (Self::ClockBack, 1),
         (Self::Suspend, 1),
         (Self::ServerClockForward, 1),

@@ -1,4 +1,4 @@
-//! The application: read, decide, and write in a second transaction. It is correct only as long as
+//! The application: read, decide, and write in a transaction. It is correct only as long as
 //! no one else writes in between.
 
 use std::collections::BTreeMap;
@@ -28,7 +28,11 @@ impl Shop {
     /// Returns whether the order was accepted.
     pub async fn serve(&self, claim: &mut Claim<MemoryDb>, order: &Order) -> Result<bool> {
         let (tx, accepted) = self.handle(claim, std::slice::from_ref(order)).await?;
-        tx.commit().await?;
+        if accepted[0] {
+            tx.commit().await?
+        } else {
+            tx.rollback().await?
+        }
         Ok(accepted[0])
     }
 }
@@ -48,19 +52,19 @@ impl Handler<MemoryDb> for Shop {
             world.saw(Seen::SharedBatch);
         }
 
-        let read = claim.begin().await?;
+        let read = claim.read().await?;
         let mut quantities: Vec<_> =
             tokens.iter().map(|token| read.get(token.name()).unwrap_or_default()).collect();
         let done: Vec<_> =
             orders.iter().map(|order| order.idempotent && read.get(&order.id).is_some()).collect();
-        read.rollback().await?;
+        drop(read);
 
         link.pass(Step::Decide).await;
         tokio::time::sleep(orders[0].think).await;
 
         let mut write = claim.begin().await.inspect_err(|error| {
             if error.kind() == ErrorKind::Stale {
-                world.saw(Seen::StaleWriteRejected);
+                world.observer.lock().write_rejected(&tokens);
             }
         })?;
         let mut accepted = Vec::new();

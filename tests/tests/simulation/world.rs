@@ -1,4 +1,4 @@
-//! What the clients of one run share: the two servers, the faults to come, and the observer.
+//! What the clients of one run share: the servers, the faults to come, and the observer.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -13,11 +13,13 @@ use crate::lock_service::LockService;
 use crate::observer::{Observer, Seen};
 use crate::process::Process;
 use crate::schedule::{Fault, Kind, OPENING, Schedule, Step};
+use crate::standby::{self, Standby};
 
 pub struct World {
     pub schedule: Schedule,
     pub locks: LockService,
     pub db: MemoryDb,
+    standby: Mutex<Option<Standby>>,
     pub observer: Mutex<Observer>,
     noise: Mutex<fastrand::Rng>,
     /// `Some` while faults may strike.
@@ -41,6 +43,7 @@ impl World {
             locks: LockService::new().await,
             observer: Mutex::new(Observer::new(db.clone())),
             db,
+            standby: Mutex::default(),
             noise: Mutex::new(fastrand::Rng::with_seed(schedule.noise)),
             storm: Mutex::default(),
             schedule,
@@ -58,6 +61,12 @@ impl World {
 
     pub fn saw(&self, seen: Seen) {
         self.observer.lock().saw(seen);
+    }
+
+    /// The lagging server, if that is where the next read goes.
+    pub fn misroute(&self) -> Option<Standby> {
+        let standby = self.standby.lock();
+        standby.as_ref().filter(|it| Instant::now() < it.until && self.draw(2) == 0).cloned()
     }
 
     pub fn start_faults(&self, clients: Vec<(Process, Fenced<MemoryDb>)>) {
@@ -111,6 +120,14 @@ impl World {
                 let issued = self.locks.issued().await;
                 self.locks.end_every_lease().await;
                 self.locks.rewind((self.locks.issued().await - issued + 1) as u32);
+            }
+            Kind::Lag => {
+                let standby = Standby::copy(&self.db, Instant::now() + span).await;
+                *self.standby.lock() = Some(standby);
+            }
+            Kind::StoreFailover => {
+                let ended = standby::fail_over(&self.db).await;
+                self.observer.lock().failed_over(ended);
             }
             Kind::Prune | Kind::Break => self.send_operator(process, kind, span),
         }
