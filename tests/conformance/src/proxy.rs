@@ -187,7 +187,9 @@ async fn accept(
             continue;
         };
         while connections.try_join_next().is_some() {}
+        // Before the connection is counted, so that whoever sees the count can repoint.
+        let target = *target.borrow();
         let connection = connection::Connection::new(rules.clone(), traffic.clone());
-        connections.spawn(connection.serve(client, *target.borrow()));
+        connections.spawn(connection.serve(client, target));
     }
 }

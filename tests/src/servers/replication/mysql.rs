@@ -52,6 +52,7 @@ impl Replicator for MySql {
     fn configure(&self, server: &mut Server) {
         let id = server.address().port().to_string();
         let mut settings = vec![("server-id", &*id), ("log-bin", "binlog"), ("relay-log", "relay")];
+        settings.push(("sync-binlog", "1"));
         let wait = self.reword("loose-rpl-semi-sync-source-timeout");
         let patience = PATIENCE.to_string();
         settings.push((&wait, &patience));
