@@ -14,6 +14,7 @@
 //! ```
 
 mod client;
+mod straddle;
 
 use std::ffi::OsStr;
 use std::net::SocketAddr;
@@ -25,6 +26,7 @@ use anyhow::{Context, Result, bail};
 use nix::sys::signal::Signal;
 
 pub use self::client::{Call, Client, Reply};
+pub use self::straddle::straddle;
 use crate::eventually_within;
 use crate::servers::{Port, Sandbox};
 

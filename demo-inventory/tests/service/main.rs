@@ -3,6 +3,7 @@
 mod access;
 mod api;
 mod chaos;
+mod failover;
 mod idempotency;
 mod input;
 mod lifecycle;
@@ -19,6 +20,7 @@ fn main() -> std::process::ExitCode {
     let mut suite = Suite::new();
     page::register(&mut suite);
     chaos::register(&mut suite);
+    failover::register(&mut suite);
     race::register(&mut suite);
     stale::register(&mut suite);
     openapi::register(&mut suite);
