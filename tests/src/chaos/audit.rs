@@ -1,30 +1,33 @@
 //! Reads the books from the store's tables, past the service that is under test.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
 use anyhow::{Context, Result};
 use serde::Deserialize;
 use serde_json::Value;
 
 use super::{
+    promotion::Promotion,
     report::Losses,
     request::{account, item},
 };
 use crate::{
-    history::{Entry, Ledger, Operation, Outcome},
+    history::{Entry, Ledger, Operation, Outcome, Violation},
     servers::Link,
 };
 
 const ITEMS: &str = "SELECT sku, stock, sequence FROM inventory_items";
 const ACCOUNTS: &str = "SELECT id, balance, sequence FROM inventory_accounts";
 const ORDERS: &str = "SELECT id, items FROM inventory_orders";
-const ANSWERS: &str = "SELECT idempotency_key, outcome FROM inventory_answers";
+pub(super) const ANSWERS: &str = "SELECT idempotency_key, outcome FROM inventory_answers";
 const ENTRIES: &str =
     "SELECT id, account, sequence, amount, token FROM inventory_entries WHERE kind <> 'opening'";
 
 #[derive(Default)]
 pub(super) struct Books {
     pub ledgers: BTreeMap<String, Ledger>,
+    /// Changes that a claim made after the failover that ended it.
+    pub carried_on: Vec<Violation>,
     /// How many updates each closing quantity descends from. Every update stores the count that it
     /// read plus one, so one that was overwritten drops out of it.
     surviving: BTreeMap<String, usize>,
@@ -39,27 +42,50 @@ struct Line {
     token: String,
 }
 
+/// An item's stock or an account's balance.
+pub(super) struct Quantity {
+    pub name: String,
+    amount: i64,
+    pub sequence: i64,
+}
+
 /// An entry, with its name and its place among that name's updates.
 type Placed = (String, i64, Entry);
 
-pub(super) async fn read(store: &Link, openings: &BTreeMap<String, i64>) -> Result<Books> {
+pub(super) async fn read(
+    store: &Link,
+    openings: &BTreeMap<String, i64>,
+    promotions: &[Promotion],
+) -> Result<Books> {
     let mut books = Books::default();
     for (name, &opening) in openings {
         books.ledgers.insert(name.clone(), Ledger { opening, ..Ledger::default() });
     }
-    for (query, name) in [(ITEMS, item as fn(&str) -> String), (ACCOUNTS, account)] {
-        for [id, closing, sequence] in store.query_rows(query).await? {
-            books.ledgers.entry(name(&id)).or_default().closing = closing.parse()?;
-            // Creating the name was the first in its sequence.
-            books.surviving.insert(name(&id), sequence.parse::<usize>()?.saturating_sub(1));
-        }
+    for Quantity { name, amount, sequence } in quantities(store).await? {
+        // Creating the name was the first in its sequence.
+        books.surviving.insert(name.clone(), usize::try_from(sequence)?.saturating_sub(1));
+        books.ledgers.entry(name).or_default().closing = amount;
     }
     let mut entries = entries(store).await.context("reading the stored records")?;
     entries.sort_by_key(|(_, sequence, entry)| (*sequence, entry.token));
-    for (name, _, entry) in entries {
+    for (name, sequence, entry) in entries {
+        if promotions.iter().any(|promotion| promotion.forbids(&name, sequence, entry.token)) {
+            books.carried_on.push(Violation::CarriedOn { name: name.clone(), token: entry.token });
+        }
         books.ledgers.entry(name).or_default().entries.push(entry);
     }
     Ok(books)
+}
+
+pub(super) async fn quantities(store: &Link) -> Result<Vec<Quantity>> {
+    let mut quantities = Vec::new();
+    for (query, name) in [(ITEMS, item as fn(&str) -> String), (ACCOUNTS, account)] {
+        for [id, amount, sequence] in store.query_rows(query).await? {
+            let (amount, sequence) = (amount.parse()?, sequence.parse()?);
+            quantities.push(Quantity { name: name(&id), amount, sequence });
+        }
+    }
+    Ok(quantities)
 }
 
 async fn entries(store: &Link) -> Result<Vec<Placed>> {
@@ -101,12 +127,12 @@ impl Books {
     /// A lower bound: where updates of unknown outcome are stored, it takes those to be lost first.
     pub fn losses(&self, operations: &[Operation]) -> Losses {
         let acknowledged = operations.iter().filter(|it| it.outcome == Outcome::Acknowledged);
-        let updates: Vec<_> = acknowledged.flat_map(|it| it.effects.keys()).collect();
-        let lost_of = |name: &String| {
-            let made = updates.iter().filter(|updated| **updated == name).count();
-            made.saturating_sub(self.surviving.get(name).copied().unwrap_or_default())
-        };
-        let names: BTreeSet<_> = updates.iter().copied().collect();
-        Losses { acknowledged: updates.len(), lost: names.into_iter().map(lost_of).sum() }
+        let mut made = BTreeMap::<_, usize>::new();
+        for name in acknowledged.flat_map(|it| it.effects.keys()) {
+            *made.entry(name).or_default() += 1;
+        }
+        let surviving = |name| self.surviving.get(name).copied().unwrap_or_default();
+        let lost = made.iter().map(|(name, made)| made.saturating_sub(surviving(*name))).sum();
+        Losses { acknowledged: made.values().sum(), lost }
     }
 }

@@ -1,56 +1,35 @@
-//! The service's customers, and the record of what they were told.
+//! The service's customers.
 
-use std::{collections::BTreeMap, pin::pin, sync::Arc, time::Duration};
+use std::{sync::Arc, time::Duration};
 
 use anyhow::Result;
-use fastrand::Rng;
 use futures_util::future::join_all;
-use parking_lot::Mutex;
+use parking_lot::{Mutex, MutexGuard};
 use serde_json::{Value, json};
 use tokio::{
-    sync::{Semaphore, SemaphorePermit},
-    task::{JoinHandle, JoinSet},
-    time::{Instant, MissedTickBehavior, interval, sleep},
+    sync::{RwLock, RwLockWriteGuard},
+    task::JoinHandle,
+    time::{Instant, sleep},
 };
 
 use super::{
-    report::Tally,
+    log::{Log, key},
     request::{self, ACCOUNTS, ITEMS, Request},
 };
 use crate::{
     eventually_within,
-    history::{Operation, Outcome},
     service::{Call, Client},
 };
 
-/// Ordinary requests that one process is given at once. On a busy machine the load then eases,
-/// and builds no queue that would hold up the faults.
-const SEATS: u32 = 3;
 const ANSWER_WITHIN: Duration = Duration::from_secs(30);
 const RECOVER_WITHIN: Duration = Duration::from_secs(90);
-/// How many processes an ordinary client asks before it leaves its outcome unknown.
-const TRIES: usize = 2;
-/// The failures that promise that nothing was written.
-const HARMLESS: [&str; 5] =
-    ["busy", "no-connection", "overloaded", "tokens-regressed", "unavailable"];
 
 /// Clones share one log.
 #[derive(Clone)]
 pub(super) struct Clients {
-    /// Ordinary requests take a seat at the process that they are sent to.
-    processes: Arc<[(Client, Semaphore)]>,
+    /// Ordinary requests share the lock of the process that they are sent to.
+    processes: Arc<[(Client, RwLock<()>)]>,
     log: Arc<Mutex<Log>>,
-}
-
-#[derive(Clone, Default)]
-pub(super) struct Log {
-    pub openings: BTreeMap<String, i64>,
-    pub operations: Vec<Operation>,
-    /// Tries that got no decision, by problem code.
-    pub errors: BTreeMap<String, usize>,
-    /// The longest time between two decisions on one of the names under load.
-    pub longest_stall: Duration,
-    last_decided: BTreeMap<String, Instant>,
 }
 
 /// One operation, over all its tries.
@@ -58,14 +37,21 @@ struct Errand {
     index: usize,
     request: Request,
     in_doubt: bool,
+    log: Arc<Mutex<Log>>,
+}
+
+impl Drop for Errand {
+    fn drop(&mut self) {
+        self.log.lock().open.remove(&self.index);
+    }
 }
 
 impl Clients {
     /// Creates the items and accounts.
     pub async fn open(processes: Vec<Client>) -> Result<Self> {
-        let seated = |client| (client, Semaphore::new(SEATS as usize));
+        let shared = |client| (client, RwLock::new(()));
         let clients =
-            Self { processes: processes.into_iter().map(seated).collect(), log: Arc::default() };
+            Self { processes: processes.into_iter().map(shared).collect(), log: Arc::default() };
         for sku in ITEMS {
             clients.create_item(sku, 10).await?;
         }
@@ -92,46 +78,34 @@ impl Clients {
         .await
     }
 
-    /// Sends up to `rate` requests a second until `work` ends, and waits for their answers.
-    pub async fn load_during<T>(
-        &self,
-        rate: u32,
-        mut rng: Rng,
-        work: impl Future<Output = Result<T>>,
-    ) -> Result<T> {
-        let (mut work, mut open) = (pin!(work), JoinSet::new());
-        let mut ticks = interval(Duration::from_secs(1) / rate);
-        ticks.set_missed_tick_behavior(MissedTickBehavior::Skip);
-        let done = loop {
-            tokio::select! {
-                done = &mut work => break done?,
-                Some(ended) = open.join_next() => ended?,
-                _ = ticks.tick() => {
-                    let first = rng.usize(..self.processes.len());
-                    open.spawn(self.clone().shop(first, Request::random(&mut rng)));
-                }
+    /// An ordinary client: if the outcome is unknown, it asks another process under the same key.
+    /// Says whether it got a decision.
+    pub async fn shop(&self, process: usize, request: Request) -> bool {
+        let (client, open) = &self.processes[process];
+        let admitted = open.read().await;
+        let mut errand = self.begin(request, false);
+        let decided = self.attempt(&mut errand, client, |call| call).await;
+        drop(admitted);
+        let (client, open) = &self.processes[(process + 1) % self.processes.len()];
+        match open.try_read() {
+            Ok(_admitted) if !decided && errand.in_doubt => {
+                self.attempt(&mut errand, client, |call| call).await
             }
-        };
-        open.join_all().await;
-        Ok(done)
-    }
-
-    /// An ordinary client: if the outcome is unknown, it asks the next process under the same key.
-    async fn shop(self, first: usize, request: Request) {
-        let mut errand = None;
-        let in_turn = self.processes.iter().cycle().skip(first).take(self.processes.len());
-        let open = in_turn.filter_map(|(client, seats)| Some((client, seats.try_acquire().ok()?)));
-        for (client, _seat) in open.take(TRIES) {
-            let errand = errand.get_or_insert_with(|| self.begin(request.clone(), false));
-            if self.attempt(errand, client, |call| call).await || !errand.in_doubt {
-                break;
-            }
+            _ => decided,
         }
     }
 
+    /// An ordinary reader. Says whether it got an answer.
+    pub async fn browse(&self, process: usize, path: &str) -> bool {
+        let (client, open) = &self.processes[process];
+        let _admitted = open.read().await;
+        let reply = client.get(path).timeout(ANSWER_WITHIN).send().await;
+        self.log().read(&reply)
+    }
+
     /// Waits for a process's ordinary requests to end, and sends it none while the result is kept.
-    pub async fn divert(&self, process: usize) -> Option<SemaphorePermit<'_>> {
-        self.processes[process].1.acquire_many(SEATS).await.ok()
+    pub async fn divert(&self, process: usize) -> RwLockWriteGuard<'_, ()> {
+        self.processes[process].1.write().await
     }
 
     /// Sends a request once, with the headers that `shape` adds.
@@ -168,19 +142,19 @@ impl Clients {
         join_all(probes).await;
     }
 
-    pub fn tally(&self) -> Tally {
-        self.log.lock().tally()
+    pub fn log(&self) -> MutexGuard<'_, Log> {
+        self.log.lock()
     }
 
-    pub fn log(&self) -> Log {
-        self.log.lock().clone()
+    /// The lowest key that can still get an answer.
+    pub fn first_open_key(&self) -> String {
+        let log = self.log();
+        key(log.open.first().copied().unwrap_or(log.operations.len()))
     }
 
     fn begin(&self, request: Request, probe: bool) -> Errand {
-        let operations = &mut self.log.lock().operations;
-        let (index, effects) = (operations.len(), request.effects.clone());
-        operations.push(Operation { id: key(index), effects, outcome: Outcome::Unknown, probe });
-        Errand { index, request, in_doubt: false }
+        let index = self.log().begin(&request, probe);
+        Errand { index, request, in_doubt: false, log: self.log.clone() }
     }
 
     async fn repeat(self, process: usize, mut errand: Errand) -> bool {
@@ -194,60 +168,16 @@ impl Clients {
         false
     }
 
-    /// Tries once, and says whether the service decided: that answer stands for every other try.
+    /// Tries once, and says whether the service decided.
     async fn attempt(
         &self,
         errand: &mut Errand,
         client: &Client,
         shape: impl FnOnce(Call) -> Call,
     ) -> bool {
-        let Errand { index, request, in_doubt } = errand;
+        let Errand { index, request, in_doubt, .. } = errand;
         let call = client.post(&request.path, &request.body).key(&key(*index));
         let reply = shape(call.timeout(ANSWER_WITHIN)).send().await;
-        let mut log = self.log.lock();
-        let decision = match reply.as_ref().map(|reply| reply.status) {
-            Ok(201) => Outcome::Acknowledged,
-            Ok(409) => Outcome::Refused,
-            _ => {
-                let code = match &reply {
-                    Ok(reply) => reply.json["code"].as_str().unwrap_or("no-problem-code"),
-                    Err(error) if error.downcast_ref().is_some_and(reqwest::Error::is_connect) => {
-                        "no-connection"
-                    }
-                    Err(_) => "no-answer",
-                };
-                *log.errors.entry(code.into()).or_default() += 1;
-                *in_doubt |= !HARMLESS.contains(&code);
-                log.operations[*index].outcome =
-                    if *in_doubt { Outcome::Unknown } else { Outcome::Refused };
-                return false;
-            }
-        };
-        log.operations[*index].outcome = decision;
-        request.effects.keys().for_each(|name| log.decided(name));
-        true
+        self.log().tried(*index, &reply, in_doubt)
     }
-}
-
-impl Log {
-    pub fn tally(&self) -> Tally {
-        let count = |outcome| self.operations.iter().filter(|it| it.outcome == outcome).count();
-        Tally {
-            acknowledged: count(Outcome::Acknowledged),
-            refused: count(Outcome::Refused),
-            unknown: count(Outcome::Unknown),
-        }
-    }
-
-    fn decided(&mut self, name: &str) {
-        if let Some(last) = self.last_decided.get_mut(name) {
-            self.longest_stall = self.longest_stall.max(last.elapsed());
-            *last = Instant::now();
-        }
-    }
-}
-
-/// An operation's idempotency key, which is also its id in the history.
-fn key(index: usize) -> String {
-    format!("operation-{index}")
 }

@@ -1,13 +1,13 @@
 //! The servers, the service's processes, and the proxies between them.
 
-use std::{path::Path, slice, time::Duration};
+use std::{net::SocketAddr, path::Path, slice, time::Duration};
 
 use anyhow::{Result, ensure};
 use backon::{ConstantBuilder, Retryable};
 use futures_util::future::try_join_all;
 use parking_lot::Mutex;
 
-use super::{Plan, report::Counters, sentinel::Relay};
+use super::{Plan, report::Counters, sentinel::Relay, store::Store};
 use crate::{
     proxy::Proxy,
     servers::{Group, Kind, Link, Server},
@@ -22,7 +22,7 @@ pub(super) const PROCESSES: usize = 3;
 pub(super) struct Cluster {
     pub processes: Vec<Process>,
     pub locks: LockService,
-    pub store: Server,
+    pub store: Store,
     /// A process forgets its metrics when it ends, so they are added here just before.
     counters: Mutex<Counters>,
 }
@@ -42,8 +42,7 @@ pub(super) enum LockService {
 
 impl Cluster {
     pub async fn start(binary: &Path, plan: &Plan) -> Result<Self> {
-        let (locks, store) =
-            tokio::try_join!(LockService::start(plan.locks), Server::start(plan.store))?;
+        let (locks, store) = tokio::try_join!(LockService::start(plan.locks), Store::start(plan))?;
         let processes = (0..PROCESSES).map(|_| Process::start(binary, plan, &locks, &store));
         let processes = try_join_all(processes).await?;
         Ok(Self { processes, locks, store, counters: Mutex::default() })
@@ -51,8 +50,9 @@ impl Cluster {
 
     pub async fn versions(&self) -> Result<String> {
         let members = self.locks.members();
-        let (locks, store) = (members[0].version().await?, self.store.version().await?);
-        Ok(format!("locks on {} × {locks}, store on {store}", members.len()))
+        let (locks, store) = (members[0].version().await?, self.store.primary().version().await?);
+        let copies = 1 + self.store.pair().iter().len();
+        Ok(format!("locks on {} × {locks}, store on {copies} × {store}", members.len()))
     }
 
     pub fn clients(&self) -> Vec<Client> {
@@ -90,13 +90,8 @@ impl Cluster {
 }
 
 impl Process {
-    async fn start(
-        binary: &Path,
-        plan: &Plan,
-        locks: &LockService,
-        store: &Server,
-    ) -> Result<Self> {
-        let to_store = proxies(slice::from_ref(store)).await?;
+    async fn start(binary: &Path, plan: &Plan, locks: &LockService, store: &Store) -> Result<Self> {
+        let to_store = proxies(slice::from_ref(store.primary())).await?;
         let to_locks = proxies(locks.members()).await?;
         let detours = locks.members().iter().zip(&to_locks);
         let detours = detours.map(|(real, proxy)| (real.address().port(), proxy.address().port()));
@@ -108,13 +103,19 @@ impl Process {
         };
         let options = [
             format!("--locks={locks}"),
-            format!("--store={}", store.link().via(to_store.iter().map(Proxy::address))),
+            format!("--store={}", store.link.clone().via(to_store.iter().map(Proxy::address))),
             format!("--guard={}", plan.guard),
             format!("--ttl={TTL:?}"),
             "--allow-faults".into(),
         ];
         let instance = (|| Instance::start(binary, &options)).retry(supervisor()).await?;
         Ok(Self { instance, to_locks, to_store, _relays: relays })
+    }
+
+    /// Points its address for the store at `primary`, this `late`.
+    pub async fn follow(&self, primary: SocketAddr, late: Duration) -> Result<()> {
+        tokio::time::sleep(late).await;
+        self.to_store.iter().try_for_each(|address| address.repoint(primary))
     }
 
     pub async fn restart(&self) -> Result<()> {

@@ -10,7 +10,7 @@ use anyhow::{Result, ensure};
 use clap::ValueEnum;
 use fastrand::Rng;
 
-use super::Plan;
+use super::{Guard, Plan};
 use crate::servers::Kind;
 
 /// How often a fault that must land may miss.
@@ -41,6 +41,12 @@ pub enum Fault {
     KillLeader,
     /// Stop the lock service's leader, and wake it once another leads
     PauseLeader,
+    /// Promote the store's synchronous standby; the old primary returns, and addresses follow late
+    FailOverStore,
+    /// The same with a standby that lags, so that acknowledged commits are lost
+    FailOverLagging,
+    /// Strike a holder, the lock service and the store at once
+    Overlap,
 }
 
 impl Fault {
@@ -50,6 +56,8 @@ impl Fault {
             Self::Kill => true,
             Self::BlackHoleLocks | Self::RestartLocks => plan.locks.has_server(),
             Self::BlackHoleStore | Self::RestartStore => plan.store.has_server(),
+            Self::FailOverStore | Self::FailOverLagging => plan.store.has_server(),
+            Self::Overlap => plan.locks.has_server() || plan.store.has_server(),
             // MySQL would lose the reply to the statement before its commit.
             Self::LoseCommitReply => plan.store == Kind::Postgres,
             Self::KillLeader | Self::PauseLeader => !Kind::SQL.contains(&plan.locks),
@@ -66,8 +74,8 @@ impl fmt::Display for Fault {
 /// Deals every kind of fault once, in shuffled order, before it deals any again.
 ///
 /// A run opens with [`Fault::PauseTwoBuyers`] however short it is, because that is the fault which
-/// tells the real guard from both controls. Nor does it end before each fault that the plan names
-/// has landed.
+/// tells the real guard from `off` and `write-only`. Nor does it end before each fault that the plan
+/// names has landed, or under `unguarded-read` before a failover has.
 pub(super) struct Schedule {
     kinds: Vec<Fault>,
     deck: Vec<Fault>,
@@ -87,7 +95,10 @@ impl Schedule {
         let mut deck = kinds.clone();
         deck.retain(|fault| *fault != Fault::PauseTwoBuyers);
         rng.shuffle(&mut deck);
-        let (named, (dealt_again, landed, missed)) = (plan.faults.clone(), Default::default());
+        let (mut named, (dealt_again, landed, missed)) = (plan.faults.clone(), Default::default());
+        if named.is_empty() && plan.guard == Guard::UnguardedRead {
+            named.push(Fault::FailOverStore);
+        }
         Self { kinds, deck, named, dealt_again, duration: plan.duration, rng, landed, missed }
     }
 

@@ -1,7 +1,7 @@
 //! Real `demo-inventory` processes under load and faults, judged by the [history](crate::history)
 //! checker.
 //!
-//! Clients send orders, restocks and transfers at a bounded rate, while one [`Fault`] after another
+//! Clients send orders, restocks and transfers, and read, while one [`Fault`] after another
 //! strikes a process that has been caught in the middle of a batch. Then every process must serve
 //! every name again, and the store's tables are compared with what the clients were told.
 
@@ -9,17 +9,21 @@ mod audit;
 mod clients;
 mod cluster;
 mod fault;
+mod load;
+mod log;
 mod nemesis;
 mod plan;
+mod promotion;
 mod report;
 mod request;
 mod sentinel;
+mod store;
 
-use std::{path::Path, time::Duration};
+use std::{mem::take, path::Path, time::Duration};
 
 use anyhow::{Context, Result};
 use fastrand::Rng;
-use tokio::time::{Instant, timeout};
+use tokio::time::{Instant, sleep, timeout};
 
 use self::{clients::Clients, cluster::Cluster, fault::Schedule, nemesis::Nemesis};
 pub use self::{
@@ -31,6 +35,9 @@ use crate::history::History;
 
 /// How long starting, the last fault and the audit may take on top of the planned duration.
 const OVERTIME: Duration = Duration::from_secs(600);
+
+/// Between faults. Most of them stall most names, and the load must get to full speed too.
+const CALM: Duration = Duration::from_secs(2);
 
 /// Carries out `plan` with `binary` as the service, and tells `progress` of each step.
 ///
@@ -54,39 +61,45 @@ async fn conduct(binary: &Path, plan: &Plan, progress: &dyn Fn(&str)) -> Result<
 
     let started = Instant::now();
     let faults = async {
-        while let Some(fault) = schedule.next(started.elapsed())? {
+        let used = || if clients.log().is_full() { plan.duration } else { started.elapsed() };
+        while let Some(fault) = schedule.next(used())? {
             let landed = nemesis.strike(fault).await.with_context(|| format!("during {fault}"))?;
             schedule.record(fault, landed);
             let recovered = clients.recover().await;
             cluster.ensure_running()?;
             let (seconds, missed) =
                 (started.elapsed().as_secs(), if landed { "" } else { "missed" });
-            progress(&format!("{seconds:>4} s  {fault:<22} {missed:<6} {}", clients.tally()));
+            progress(&format!("{seconds:>4} s  {fault:<22} {missed:<6} {}", clients.log().tally()));
             if !recovered {
                 return Ok((started.elapsed(), Some(fault)));
             }
+            sleep(CALM.min(plan.duration.saturating_sub(started.elapsed()))).await;
         }
         anyhow::Ok((started.elapsed(), None))
     };
-    let (elapsed, stuck_after) = clients.load_during(plan.rate, rng, faults).await?;
+    let (elapsed, stuck_after) = load::during(&clients, plan.rate, rng, faults).await?;
 
     progress("The faults have stopped: checking progress, then the books");
     clients.probe().await;
     let counters = cluster.stop().await?;
-    let log = clients.log();
-    let books = audit::read(&cluster.store.link(), &log.openings).await?;
+    let mut log = take(&mut *clients.log());
+    let promotions = take(&mut *cluster.store.promotions.lock());
+    let books = audit::read(&cluster.store.primary().link(), &log.openings, &promotions).await?;
+    let (operations, excused) = (log.tally(), log.excuse(&promotions));
     let losses = books.losses(&log.operations);
-    let history = History { operations: log.operations.clone(), ledgers: books.ledgers };
+    let history = History { operations: log.operations, ledgers: books.ledgers };
     Ok(Report {
         plan: plan.clone(),
         servers,
         elapsed,
-        operations: log.tally(),
+        operations,
+        reads: log.reads,
+        excused,
         faults: schedule.landed,
         missed: schedule.missed.values().sum(),
         stuck_after,
         counters,
-        violations: history.check(),
+        violations: [history.check(), books.carried_on].concat(),
         losses,
         longest_stall: log.longest_stall,
         longest_takeover: nemesis.longest_takeover,

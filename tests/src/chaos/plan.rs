@@ -34,9 +34,9 @@ pub struct Plan {
     /// Decides the requests and the order of faults, but not their timing [default: random]
     #[arg(long, value_name = "N", default_value_t = fastrand::u32(..).into(), hide_default_value = true)]
     pub seed: u64,
-    /// The most requests a second, over all processes
-    #[arg(long, value_name = "N", default_value_t = 10, value_parser = value_parser!(u32).range(1..=1000))]
-    pub rate: u32,
+    /// The most writes a second over all processes, and the most reads [default: no limit]
+    #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..=1000))]
+    pub rate: Option<u32>,
     /// Cycle through these faults only, and land each at least once however short the run
     #[arg(long, value_name = "FAULT,...", value_delimiter = ',', ignore_case = true)]
     pub faults: Vec<Fault>,
@@ -47,10 +47,19 @@ pub struct Plan {
 pub enum Guard {
     /// The real guard
     Fenced,
+    /// A control that claims and guards the write, but reads through the pool
+    UnguardedRead,
     /// A control that checks tokens on writes alone
     WriteOnly,
     /// A control that trusts the lock
     Off,
+}
+
+impl Guard {
+    /// Whether the store keeps fences, and evicts.
+    pub(super) fn claims(self) -> bool {
+        matches!(self, Self::Fenced | Self::UnguardedRead)
+    }
 }
 
 impl Plan {
@@ -66,10 +75,21 @@ impl Plan {
             ensure!(kind.installed(), "{kind} is not installed: run tests/install");
         }
         ensure!(self.duration <= MAX_DURATION, "--duration is at most a day");
+        ensure!(
+            self.guard != Guard::UnguardedRead || store.has_server(),
+            "an unguarded read goes wrong only with two servers: choose --store postgres or mysql"
+        );
         for fault in &self.faults {
             ensure!(fault.applies(self), "{fault} cannot happen to {locks} locks on {store}");
         }
         Ok(())
+    }
+
+    /// Whether the store needs a standby.
+    pub(super) fn fails_over(&self) -> bool {
+        let kinds = [Fault::FailOverStore, Fault::FailOverLagging, Fault::Overlap];
+        let chosen = self.faults.is_empty() || kinds.iter().any(|it| self.faults.contains(it));
+        chosen && self.store.has_server()
     }
 
     /// Whether a process that is frozen while it writes blocks all others, with no eviction.
@@ -84,7 +104,8 @@ impl fmt::Display for Plan {
         let Self { locks, store, duration, guard, seed, rate, faults } = self;
         let duration = format_duration(*duration).to_string().replace(' ', "");
         write!(f, "tests/chaos --locks {locks} --store {store} --duration {duration}")?;
-        write!(f, " --guard {guard} --rate {rate} --seed {seed}")?;
+        write!(f, " --guard {guard} --seed {seed}")?;
+        rate.iter().try_for_each(|rate| write!(f, " --rate {rate}"))?;
         faults.iter().try_for_each(|fault| write!(f, " --faults {fault}"))
     }
 }

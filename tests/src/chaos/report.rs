@@ -14,6 +14,9 @@ pub struct Report {
     pub(super) servers: String,
     pub(super) elapsed: Duration,
     pub(super) operations: Tally,
+    pub(super) reads: usize,
+    /// Answers whose commits a lagging failover lost.
+    pub(super) excused: usize,
     pub(super) faults: BTreeMap<Fault, usize>,
     pub(super) missed: usize,
     /// The fault after which some process did not write again in time.
@@ -83,6 +86,11 @@ impl Report {
         &self.violations
     }
 
+    /// How many answers were given for commits that a lagging failover then lost.
+    pub fn excused(&self) -> usize {
+        self.excused
+    }
+
     /// How many acknowledged updates a stale write wiped out, at least.
     pub fn lost_updates(&self) -> usize {
         self.losses.lost
@@ -99,6 +107,7 @@ impl fmt::Display for Report {
         row("Servers", self.servers.clone())?;
         row("Under faults", format!("{:.0?}", self.elapsed))?;
         row("Operations", self.operations.to_string())?;
+        row("", format!("besides {} reads", self.reads))?;
         for (code, count) in &self.errors {
             row("", format!("{count} tries ended in {code}"))?;
         }
@@ -126,6 +135,9 @@ impl fmt::Display for Report {
         }
         let share = 100.0 * lost as f64 / acknowledged.max(1) as f64;
         row("Lost updates", format!("{lost} of {acknowledged} acknowledged ({share:.1}%)"))?;
+        if self.excused > 0 {
+            row("Excused", format!("{} answers that a lagging failover lost", self.excused))?;
+        }
         row("Longest stall", format!("{:.1?} on one name", self.longest_stall))?;
         if let Some(takeover) = self.longest_takeover {
             row("Longest takeover", format!("{takeover:.1?} from a frozen open transaction"))?;

@@ -71,6 +71,15 @@ impl Request {
     }
 }
 
+/// Something to GET.
+pub(super) fn random_page(rng: &mut Rng) -> String {
+    match rng.u8(..3) {
+        0 => format!("/items/{}", ITEMS[rng.usize(..ITEMS.len())]),
+        1 => format!("/accounts/{}", ACCOUNTS[rng.usize(..ACCOUNTS.len())]),
+        _ => "/orders?limit=10".into(),
+    }
+}
+
 pub(super) fn item(sku: &str) -> String {
     format!("item/{sku}")
 }

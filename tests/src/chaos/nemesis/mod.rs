@@ -3,19 +3,22 @@
 //! A fault at a random moment would nearly always find a process idle. So each begins with a
 //! request that asks its process to dawdle at a chosen step, and strikes while it does.
 
+mod failover;
+mod overlap;
+
 use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use fastrand::Rng;
 use futures_util::future::try_join_all;
 use tokio::{
-    sync::SemaphorePermit,
+    sync::RwLockWriteGuard,
     task::JoinHandle,
     time::{Instant, sleep},
 };
 
 use super::{
-    Fault, Guard, Plan,
+    Fault, Plan,
     clients::Clients,
     cluster::{Cluster, PROCESSES, Process, TTL},
     request::Request,
@@ -84,6 +87,9 @@ impl<'a> Nemesis<'a> {
         let crash = self.rng.bool();
         let step = match fault {
             Fault::PauseTwoBuyers => return self.pause_two_buyers(victim, rival).await,
+            Fault::FailOverStore => return self.fail_over(false, victim, rival, request).await,
+            Fault::FailOverLagging => return self.fail_over(true, victim, rival, request).await,
+            Fault::Overlap => return self.overlap(victim, request).await,
             Fault::PauseInTransaction | Fault::BlackHoleStore => InTransaction,
             Fault::LoseCommitReply | Fault::RestartStore => InTransaction,
             Fault::Kill if self.rng.bool() => InTransaction,
@@ -92,7 +98,7 @@ impl<'a> Nemesis<'a> {
         let _diverted = self.spare_sqlite(victim).await;
         let Some(caught) = self.catch(victim, step, &request).await? else { return Ok(false) };
         match fault {
-            Fault::PauseTwoBuyers | Fault::PauseAfterRead => {
+            Fault::PauseAfterRead => {
                 let landed = freeze(process, &caught)? && self.overtake(rival, request).await;
                 // What successors write in this time is what a stale write would wipe out.
                 sleep(TTL).await;
@@ -116,29 +122,37 @@ impl<'a> Nemesis<'a> {
             }
             Fault::BlackHoleStore => Ok(cut_commit(process, Proxy::black_hole, &caught).await),
             Fault::LoseCommitReply => Ok(cut_commit(process, Proxy::lose_replies, &caught).await),
-            Fault::RestartLocks => restart(cluster.locks.members(), crash).await,
-            Fault::RestartStore => restart(std::slice::from_ref(&cluster.store), crash).await,
+            Fault::RestartStore => {
+                restart(std::slice::from_ref(cluster.store.primary()), crash).await
+            }
+            _ => self.disturb_locks(fault, crash).await,
+        }
+    }
+
+    async fn disturb_locks(&self, fault: Fault, crash: bool) -> Result<bool> {
+        let locks = &self.cluster.locks;
+        match fault {
+            Fault::RestartLocks => restart(locks.members(), crash).await,
             Fault::KillLeader => {
-                let leader = cluster.locks.leader().await?;
+                let leader = locks.leader().await?;
                 leader.kill().await?;
                 let landed = self.is_replaced(leader).await;
                 leader.restart().await.map(|()| landed)
             }
             Fault::PauseLeader => {
-                let leader = cluster.locks.leader().await?;
+                let leader = locks.leader().await?;
                 leader.freeze()?;
                 let landed = self.is_replaced(leader).await;
                 leader.thaw().map(|()| landed)
             }
+            _ => bail!("{fault} is not a fault of the lock service"),
         }
     }
 
     /// Both buyers read a stock of one, and then write in the order of their tokens. No check on
-    /// writes alone can object to that, so both controls sell the item twice.
+    /// writes alone can object to that, so `off` and `write-only` sell the item twice.
     async fn pause_two_buyers(&mut self, first: usize, second: usize) -> Result<bool> {
-        self.last_items += 1;
-        let sku = format!("last-{}", self.last_items);
-        self.clients.create_item(&sku, 1).await?;
+        let sku = self.create_last_item().await?;
         let order = Request::order(&[&sku], 1);
         let _diverted = (self.spare_sqlite(first).await, self.spare_sqlite(second).await);
 
@@ -148,9 +162,20 @@ impl<'a> Nemesis<'a> {
         let landed = both_read
             && ends_within(PATIENCE, &self.pending[0]).await
             // A control fails only if that request was served.
-            && (self.plan.guard == Guard::Fenced || self.pending.remove(0).await?);
+            && (self.plan.guard.claims() || self.pending.remove(0).await?);
         self.cluster.processes[second].instance.thaw()?;
         Ok(landed)
+    }
+
+    async fn create_last_item(&mut self) -> Result<String> {
+        self.last_items += 1;
+        let sku = format!("last-{}", self.last_items);
+        self.clients.create_item(&sku, 1).await.map(|()| sku)
+    }
+
+    /// A random time of up to one lease.
+    fn delay(&mut self) -> Duration {
+        TTL.mul_f64(self.rng.f64())
     }
 
     async fn freeze_after_read(&mut self, process: usize, request: &Request) -> Result<bool> {
@@ -162,7 +187,7 @@ impl<'a> Nemesis<'a> {
     async fn outlast_transaction(&mut self, rival: usize, request: Request) -> Result<()> {
         let frozen = Instant::now();
         let successor = self.clients.insist(rival, request);
-        if self.plan.guard == Guard::Fenced && !self.plan.has_sqlite() {
+        if self.plan.guard.claims() && !self.plan.has_sqlite() {
             let evicted = ends_within(EVICT_WITHIN, &successor).await;
             ensure!(evicted, "a frozen transaction blocked its successor for {EVICT_WITHIN:?}");
             self.longest_takeover = self.longest_takeover.max(Some(frozen.elapsed()));
@@ -210,8 +235,8 @@ impl<'a> Nemesis<'a> {
     }
 
     /// A process frozen in some other write to a SQLite file would block the successor as well.
-    async fn spare_sqlite(&self, process: usize) -> Option<SemaphorePermit<'a>> {
-        if self.plan.has_sqlite() { self.clients.divert(process).await } else { None }
+    async fn spare_sqlite(&self, process: usize) -> Option<RwLockWriteGuard<'a, ()>> {
+        if self.plan.has_sqlite() { Some(self.clients.divert(process).await) } else { None }
     }
 }
 
