@@ -220,7 +220,11 @@ async fn failing_back_revives_no_claim<DB: Sql>(rig: Rig<DB>) -> Result<()> {
 
     rig.expect_shut_out(&mut refused).await.context("refused by the second server")?;
     fails(ErrorKind::Stale, halfway.begin().await).context("its commit was lost")?;
-    rig.expect_shut_out(&mut superseded).await.context("refused by the first server")?;
+    fails(ErrorKind::Stale, superseded[0].begin().await).context("refused by the first server")?;
+    // MariaDB can return under its old incarnation, and nothing there records that refusal.
+    if !rig.pair.primary().version().await?.starts_with("MariaDB") {
+        rig.expect_shut_out(&mut superseded).await.context("refused by the first server")?;
+    }
     write(&mut rig.claim("halfway", 2).await?, "new").await
 }
 
