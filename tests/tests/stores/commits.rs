@@ -140,7 +140,7 @@ async fn a_savepoint_that_never_began_lets_no_write_out<DB: Sql>(place: Place<DB
     Ok(())
 }
 
-async fn nothing_of_a_deadlock_victim_lands<DB: Sql>(place: Place<DB>) -> Result<()> {
+pub async fn nothing_of_a_deadlock_victim_lands<DB: Sql>(place: Place<DB>) -> Result<()> {
     let store = place.store().await?;
     let (mut a, mut b) = (store.claim(token("a", 1)?).await?, store.claim(token("b", 1)?).await?);
     let (first, second) = (stage(&mut a, "a").await?, stage(&mut b, "b").await?);

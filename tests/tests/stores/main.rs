@@ -10,6 +10,7 @@ macro_rules! cases {
     }};
 }
 
+mod binary_log;
 mod commits;
 mod conformance;
 mod early_endings;
@@ -39,6 +40,7 @@ fn main() -> ExitCode {
     }
     let mut suite = Suite::new();
     processes::register(&mut suite);
+    binary_log::register(&mut suite);
     register::<Sqlite>(&mut suite);
     register::<Postgres>(&mut suite);
     register::<MySql>(&mut suite);

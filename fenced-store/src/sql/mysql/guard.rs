@@ -2,7 +2,7 @@
 //!
 //! It is an XA transaction, committed in one phase. After a deadlock or DDL, an ordinary one would
 //! be over and the next statement would commit by itself, unguarded. In XA the server refuses both
-//! the DDL and that statement.
+//! the DDL and that statement. Some servers need a [`plain`] transaction instead.
 //!
 //! Its row locks are what make it safe. It also takes two named locks per token, its *marks*: one
 //! for the lock name, by which a successor finds it without the PROCESS privilege, and one for the
@@ -13,12 +13,12 @@ use sqlx::{AssertSqlSafe, MySql, MySqlConnection, SqlSafeStr};
 use sqlx_core::transaction::TransactionManager;
 
 use super::site::Site;
-use super::{reported, sort};
-use crate::sql::dialect::{Dialect, level, list};
-use crate::sql::errors::{ENDED_EARLY, unknown_outcome};
+use super::{plain, reported, sort};
+use crate::sql::dialect::{Dialect, Ending, level, list};
+use crate::sql::errors::{ENDED_EARLY, unguarded, unknown_outcome};
 use crate::sql::rows::{claim_of, number_in, select_number};
 use crate::storage::Access;
-use crate::{ErrorKind, Result, Token};
+use crate::{Error, ErrorKind, Result, Token};
 
 const SUBQUERY_HAS_TWO_ROWS: u16 = 1242;
 const WRONG_XA_STATE: u16 = 1399;
@@ -29,6 +29,8 @@ pub struct Guard {
     xid: String,
     /// Expressions for the named locks, in the order of taking. A read takes none.
     marks: Vec<String>,
+    /// If it is a plain transaction, the `FROM` clause of one of its fences.
+    plain: Option<String>,
 }
 
 impl Guard {
@@ -39,11 +41,11 @@ impl Guard {
         };
         let marks = access.tokens.iter().filter(|_| !access.read_only).flat_map(marks).collect();
         let xid = format!("'fenced.{:032x}'", lock_core::runtime::tokio().random());
-        Self { site: site.clone(), xid, marks }
+        Self { site: site.clone(), xid, marks, plain: None }
     }
 
     pub(super) async fn enter(
-        &self,
+        &mut self,
         connection: &mut MySqlConnection,
         Access { tokens, read_only, isolation, commits }: Access<'_>,
     ) -> Result<bool> {
@@ -71,13 +73,20 @@ impl Guard {
         // Whoever is stale already takes no lock, so it never waits for its successor. This read
         // comes before the transaction, where it cannot fix a snapshot too early.
         let take_marks = list(&self.marks, " AND ", |mark| format!("GET_LOCK({mark}, 1)"));
-        let marked = preamble + &select_number(&format!("IF({all_current}, {take_marks}, 0)"));
-        if number_in(MySql::run(connection, marked).await?.0) == 0 {
-            return Ok(false);
-        }
-
+        let marked = format!("IF({all_current}, {take_marks}, 0) * (1 + {})", plain::NEEDED);
+        let marked = number_in(MySql::run(connection, preamble + &select_number(&marked)).await?.0);
         let level = isolation.map(|isolation| format!("SET TRANSACTION {}; ", level(isolation)));
-        begin(connection, format!("{}XA START {}", level.unwrap_or_default(), self.xid)).await?;
+        let level = level.unwrap_or_default();
+        let start = match marked {
+            0 => return Ok(false),
+            1 => format!("{level}XA START {}", self.xid),
+            _ => {
+                let claim = claim_of::<MySql>(&tokens[0]);
+                self.plain = Some(format!("FROM {site}.fenced_fences WHERE {claim}"));
+                format!("{}; {level}{}", plain::SEAL, plain::BEGIN)
+            }
+        };
+        begin(connection, start).await?;
 
         // A statement per row, or the optimiser might scan, and so lock, other names' rows.
         let lock = |token| {
@@ -87,12 +96,23 @@ impl Guard {
                  WHERE {claim} AND {here}"
             )
         };
-        let (_, locked) = MySql::run(connection, list(tokens, "; ", lock)).await?;
+        let statements = tokens.iter().map(lock).chain(self.plain.as_deref().map(plain::sign));
+        let (_, locked) = MySql::run(connection, list(statements, "; ", |sql| sql)).await?;
         Ok(locked == tokens.len() as u64)
     }
 
     pub(super) async fn commit(&self, connection: &mut MySqlConnection) -> Result<()> {
-        // A round trip of its own, so that an evicted holder learns for certain that it wrote nothing.
+        // Either way the first step is a round trip of its own, so that an evicted holder learns for
+        // certain that it wrote nothing.
+        if let Some(fence) = &self.plain {
+            return match plain::ending(connection, fence).await? {
+                Ending::Intact => {
+                    self.end_plain(connection, "COMMIT").await.map_err(unknown_outcome)
+                }
+                Ending::Early => Err(Error::new(ErrorKind::Conflict, ENDED_EARLY)),
+                Ending::Unguarded => Err(unguarded()),
+            };
+        }
         MySql::run(connection, format!("XA END {}", self.xid)).await.map_err(
             |error| match reported(&error) {
                 Some(WRONG_XA_STATE) => error.recast(ErrorKind::Conflict, ENDED_EARLY),
@@ -103,12 +123,16 @@ impl Guard {
         MySql::run(connection, commit).await.map(drop).map_err(unknown_outcome)
     }
 
-    pub(super) async fn rollback(&self, connection: &mut MySqlConnection) -> Result<()> {
+    pub(super) async fn rollback(&self, connection: &mut MySqlConnection) -> Result<Ending> {
         if self.marks.is_empty() {
             if MySqlTransactionManager::get_transaction_depth(connection) == 0 {
                 MySql::run(connection, "ROLLBACK".into()).await?;
             }
-            return Ok(());
+            return Ok(Ending::Intact);
+        }
+        if let Some(fence) = &self.plain {
+            let ending = plain::ending(connection, fence).await?;
+            return self.end_plain(connection, "ROLLBACK").await.map(|()| ending);
         }
         // Either may be refused, depending on how far the transaction got. If it is still open
         // after both, the server refuses the ROLLBACK too, and the connection is closed.
@@ -118,7 +142,13 @@ impl Guard {
                 _ => {}
             }
         }
-        MySql::run(connection, format!("ROLLBACK; {}", self.release_marks())).await.map(drop)
+        MySql::run(connection, format!("ROLLBACK; {}", self.release_marks())).await?;
+        Ok(Ending::Intact)
+    }
+
+    async fn end_plain(&self, connection: &mut MySqlConnection, how: &str) -> Result<()> {
+        let sql = format!("{how}; {}; {}", plain::UNSEAL, self.release_marks());
+        MySql::run(connection, sql).await.map(drop)
     }
 
     fn release_marks(&self) -> String {

@@ -5,6 +5,7 @@
 
 mod checks;
 mod guard;
+mod plain;
 mod site;
 
 use std::sync::LazyLock;
@@ -200,7 +201,7 @@ impl Dialect for MySql {
     }
 
     async fn rollback(connection: &mut MySqlConnection, guard: &Guard) -> Result<Ending> {
-        guard.rollback(connection).await.map(|()| Ending::Intact)
+        guard.rollback(connection).await
     }
 }
 
