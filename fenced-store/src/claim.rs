@@ -1,11 +1,11 @@
 use std::fmt;
-use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
 
+use futures_util::future::{BoxFuture, Shared};
 use lock_core::{Name, Namespace};
 
+use crate::journal::Journal;
 use crate::storage::{Access, Move, Open};
-use crate::{Database, Error, ErrorKind, Fence, Read, Result, Store, Token, Transaction};
+use crate::{Database, Error, Fence, Read, Result, Store, Token, Transaction};
 
 /// A transaction's isolation level. The guard holds at every level. SQLite is always serializable.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -38,16 +38,9 @@ pub struct Claim<DB: Database> {
     pub(crate) store: Store<DB>,
     /// Not empty, of one namespace, sorted by name.
     tokens: Vec<Token>,
-    /// Whether the latest `read` or `begin` failed, which is no fault of the work that was to follow.
-    pub(crate) shut_out: bool,
-    /// Set once a transaction has committed, or may have.
-    pub(crate) wrote: Arc<AtomicBool>,
-    /// How many of its transactions are known to have committed.
-    pub(crate) commits: u64,
-    /// Whether the latest commit may still be on its way.
-    pub(crate) in_doubt: bool,
-    /// Its first rejection. A store that loses commits may forget the reason for it.
-    stale: Option<Error>,
+    pub(crate) journal: Journal,
+    /// Completes when its locks are lost, if it was made together with them.
+    pub(crate) loss: Option<Shared<BoxFuture<'static, ()>>>,
 }
 
 impl<DB: Database> Claim<DB> {
@@ -70,8 +63,7 @@ impl<DB: Database> Claim<DB> {
                 return Err(Error::invalid(format!("two different tokens for {:?}", a.name())));
             }
         }
-        let wrote = Arc::default();
-        Ok(Self { store, tokens, shut_out: false, wrote, commits: 0, in_doubt: false, stale: None })
+        Ok(Self { store, tokens, journal: Journal::default(), loss: None })
     }
 
     /// The claimed tokens, in byte order of their names.
@@ -84,14 +76,29 @@ impl<DB: Database> Claim<DB> {
         self.tokens.iter().find(|token| token.name() == name)
     }
 
+    /// Completes when any of its locks is over, be it expired, broken, past `max_hold` or released.
+    /// Use it to stop long work early. It is advice: the fence is what keeps a late write out.
+    ///
+    /// A claim that was made from bare tokens knows of no lock, and for it this never completes.
+    /// The future does not borrow the claim, and is cancel-safe.
+    pub fn lost(&self) -> impl Future<Output = ()> + Send + use<DB> {
+        let loss = self.loss.clone();
+        async {
+            match loss {
+                Some(loss) => loss.await,
+                None => std::future::pending().await,
+            }
+        }
+    }
+
     /// Gives a connection on which to read what a write will depend on. It locks nothing, and
     /// costs one round trip on top of your statements.
     ///
-    /// Fails as [`Stale`](ErrorKind::Stale) if a later holder has claimed any of the names. After a
+    /// Fails as [`Stale`](crate::ErrorKind::Stale) if a later holder has claimed any of the names. After a
     /// commit that was cancelled or had an unknown outcome, it first waits for that to end.
     /// Cancel-safe.
     pub async fn read(&mut self) -> Result<Read<'_, DB>> {
-        if self.in_doubt {
+        if self.journal.is_in_doubt() {
             // That transaction holds the fences until it has ended, one way or the other.
             self.begin().await?.rollback().await?;
         }
@@ -100,7 +107,7 @@ impl<DB: Database> Claim<DB> {
 
     /// Begins a guarded transaction at the database's default isolation level.
     ///
-    /// Fails as [`Stale`](ErrorKind::Stale) if a later holder has claimed any of the names.
+    /// Fails as [`Stale`](crate::ErrorKind::Stale) if a later holder has claimed any of the names.
     /// Cancel-safe: the connection goes back to its pool with no transaction open.
     pub async fn begin(&mut self) -> Result<Transaction<'_, DB>> {
         self.open(None).await
@@ -112,9 +119,7 @@ impl<DB: Database> Claim<DB> {
     }
 
     async fn open(&mut self, isolation: Option<Isolation>) -> Result<Transaction<'_, DB>> {
-        let open = self.enter(false, isolation).await?;
-        self.in_doubt = false;
-        Ok(Transaction { open, claim: self })
+        Ok(Transaction { open: self.enter(false, isolation).await?, claim: self })
     }
 
     async fn enter(
@@ -122,22 +127,12 @@ impl<DB: Database> Claim<DB> {
         read_only: bool,
         isolation: Option<Isolation>,
     ) -> Result<Box<dyn Open<DB>>> {
-        let access = Access { tokens: &self.tokens, read_only, isolation, commits: self.commits };
-        let open = match &self.stale {
-            Some(error) => Err(error.clone()),
-            None => self.store.enter(self, access).await,
-        };
-        self.shut_out = open.is_err();
-        self.remember(&open);
+        let commits = self.journal.commits_unless_stale()?;
+        let access = Access { tokens: &self.tokens, read_only, isolation, commits };
+        let mut open = self.store.enter(self, access).await;
+        let entered = open.as_mut().map(|open| open.watch()).map_err(|error| &*error);
+        self.journal.entered(entered, read_only);
         open
-    }
-
-    pub(crate) fn remember<T>(&mut self, outcome: &Result<T>) {
-        if let Err(error) = outcome
-            && error.kind() == ErrorKind::Stale
-        {
-            self.stale.get_or_insert_with(|| error.clone());
-        }
     }
 
     pub(crate) fn namespace(&self) -> &Namespace {

@@ -11,8 +11,7 @@
 //! ```
 //! # #[tokio::main(flavor = "current_thread")]
 //! # async fn main() -> fenced_store::Result<()> {
-//! use fenced_store::{Error, Fenced, MemoryDb, Store};
-//! use lock_core::Locks;
+//! use fenced_store::{Error, Fenced, Locks, MemoryDb, Store};
 //!
 //! let locks = Locks::connect("memory://").await?;
 //! let store = Store::new(MemoryDb::new()).await?; // or your sqlx pool
@@ -29,32 +28,58 @@
 //! # }
 //! ```
 //!
-//! [`Batcher`] does the same for a hot name, many requests at a time.
+//! | To | Use |
+//! |---|---|
+//! | start again when that is safe | [`Fenced::retrying`] |
+//! | keep a lock beyond one call | [`Fenced::lock`], which gives a [`Held`] |
+//! | serve a hot name, many requests at a time | [`Batcher`] |
+//! | take the kind of store from a setting | [`AnyDb`] |
+//! | inspect and repair | [`Fenced::admin`] |
+//! | test your own code | [`MemoryDb`] and [`Memory`] |
 //!
 //! # Cargo features
 //!
-//! `postgres`, `mysql` and `sqlite` let a [`Store`] run on a sqlx pool of that database. `tower` adds
-//! the `layer` module, and `axum` its extractor.
+//! | Feature | Adds |
+//! |---|---|
+//! | `postgres`, `mysql`, `sqlite` | That database, as a store and as a lock service, and `sqlx` |
+//! | `etcd`, `redis`, `zookeeper` | That lock service |
+//! | `tower`, `axum` | The `layer` module, and its extractor |
 
+mod admin;
+mod any;
 mod batcher;
 mod claim;
 mod fenced;
+mod held;
+mod job;
+mod journal;
 #[cfg(feature = "tower")]
 pub mod layer;
 mod memory;
 mod read;
+mod retry;
 #[cfg(any(feature = "mysql", feature = "postgres", feature = "sqlite"))]
 pub mod sql;
 pub mod storage;
 mod store;
 mod transaction;
 
+pub use admin::{Admin, Recovery, StoreAdmin};
+pub use any::{AnyConnection, AnyDb};
 pub use batcher::{Batcher, BatcherBuilder, Handler};
 pub use claim::{Claim, Isolation};
-pub use fenced::{Fenced, Recovery};
-pub use lock_core::{Error, ErrorKind, Result, Token};
-pub use memory::{MemoryConnection, MemoryDb};
+pub use fenced::Fenced;
+pub use held::Held;
+pub use job::Job;
+pub use lock_core::{
+    self, Error, ErrorKind, Finding, GrantId, Guard, GuardSet, Locks, Memory, Name, Namespace,
+    Result, Severity, Token, Url,
+};
+pub use memory::{Fault, MemoryConnection, MemoryDb};
 pub use read::Read;
+pub use retry::{Retry, Retrying, WorkError};
+#[cfg(feature = "sqlx")]
+pub use sqlx;
 pub use storage::{Database, Fence, Source};
 pub use store::Store;
 pub use transaction::Transaction;

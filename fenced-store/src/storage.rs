@@ -8,10 +8,11 @@
 
 use std::sync::Arc;
 
-use async_trait::async_trait;
+pub use async_trait::async_trait;
+use futures_util::future::BoxFuture;
 use lock_core::{Finding, GrantId, Name, Namespace};
 
-use crate::{Isolation, Result, Token};
+use crate::{Error, Isolation, Job, Result, Token};
 
 /// Names a kind of store, as in `Store<Postgres>`.
 pub trait Database: 'static {
@@ -19,7 +20,7 @@ pub trait Database: 'static {
     type Connection: Send;
 }
 
-/// Something that a [`Store`](crate::Store) can run on: a sqlx pool, a
+/// Something that a [`Store`](crate::Store) can run on: a sqlx pool, a URL, a
 /// [`MemoryDb`](crate::MemoryDb), or a [`Storage`] of your own.
 pub trait Source: Send {
     /// The kind of store.
@@ -131,6 +132,11 @@ pub trait Storage<DB: Database>: Send + Sync + 'static {
     /// An error of kind [`Invalid`](crate::ErrorKind::Invalid) means that it never can.
     async fn evict(&self, namespace: &Namespace, blocked: &Move) -> Result<bool>;
 
+    /// Whether [`evict`](Self::evict) can ever succeed. If not, a blocked claim gives up sooner.
+    fn can_evict(&self) -> bool {
+        true
+    }
+
     /// Opens a transaction in which the fences stay equal to `tokens`, and which sees all that was
     /// committed before they were claimed. The tokens share a namespace and are sorted by name.
     ///
@@ -165,12 +171,15 @@ pub trait Storage<DB: Database>: Send + Sync + 'static {
     /// Reports on the settings and privileges that the guard depends on.
     async fn check(&self) -> Result<Vec<Finding>>;
 
-    /// The SQL schema of the store's own tables, quoted, if it has any.
-    #[doc(hidden)]
-    fn schema(&self) -> Option<String> {
-        None
+    /// Whether the primary has a committed record of `job`. By default a store keeps none.
+    async fn has_job(&self, _job: &Job) -> Result<bool> {
+        Err(no_jobs())
     }
 }
+
+/// Completes once a read or transaction is over. If it was dropped, and turned out to have lost its
+/// connection or to have let a write out, that is the error.
+pub type Watch = BoxFuture<'static, Option<Error>>;
 
 /// An open guarded transaction or read. Dropping it rolls it back.
 #[async_trait]
@@ -187,4 +196,23 @@ pub trait Open<DB: Database>: Send {
 
     /// Rolls back.
     async fn rollback(self: Box<Self>) -> Result<()>;
+
+    /// Asked once, at the start. It lets a retry tell an eviction from the caller's own error.
+    fn watch(&mut self) -> Option<Watch> {
+        None
+    }
+
+    /// Whether it sees a record of `job`. By default a store keeps none.
+    async fn has_job(&mut self, _job: &Job) -> Result<bool> {
+        Err(no_jobs())
+    }
+
+    /// Writes a record of `job`, which has none, as done under the token `number`.
+    async fn add_job(&mut self, _job: &Job, _number: i64) -> Result<()> {
+        Err(no_jobs())
+    }
+}
+
+fn no_jobs() -> Error {
+    Error::invalid("this kind of store keeps no records of jobs")
 }

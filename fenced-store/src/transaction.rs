@@ -1,6 +1,5 @@
 use std::fmt;
 use std::ops::{Deref, DerefMut};
-use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use crate::storage::Open;
@@ -34,26 +33,21 @@ impl<DB: Database> Transaction<'_, DB> {
     pub async fn commit(self) -> Result<()> {
         let Self { open, claim } = self;
         let runtime = claim.store.runtime.clone();
-        // Set beforehand, as this future may be dropped while the commit is on its way.
-        let wrote_before = claim.wrote.swap(true, Ordering::AcqRel);
-        claim.in_doubt = true;
+        claim.journal.committing();
         let mut committed =
             runtime.timeout(STEP_TIMEOUT, open.commit()).await.unwrap_or_else(|| {
                 let message = format!("the commit was not answered within {STEP_TIMEOUT:?}");
                 Err(Error::new(ErrorKind::OutcomeUnknown, message))
             });
-        let failure = committed.as_ref().err().map(Error::kind);
-        claim.in_doubt = failure == Some(ErrorKind::OutcomeUnknown);
-        claim.commits += u64::from(failure.is_none());
-        claim.wrote.store(wrote_before || claim.in_doubt || failure.is_none(), Ordering::Release);
+        claim.journal.committed(&committed);
         // To its victim, an eviction looks like a lost connection.
-        if failure == Some(ErrorKind::Unavailable)
+        if committed.as_ref().is_err_and(|error| error.kind() == ErrorKind::Unavailable)
             && let Some(Ok(Some(rejection))) =
                 runtime.timeout(DIAGNOSIS_TIMEOUT, claim.store.rejection(claim, "commit")).await
         {
             committed = Err(rejection.into());
+            claim.journal.committed(&committed);
         }
-        claim.remember(&committed);
         let outcome = committed.as_ref().map_or_else(|error| error.kind().as_str(), |()| "ok");
         metrics::counter!("fenced_commits_total", "outcome" => outcome).increment(1);
         committed
@@ -65,7 +59,8 @@ impl<DB: Database> Transaction<'_, DB> {
     /// [`OutcomeUnknown`](ErrorKind::OutcomeUnknown) means that your own SQL had ended the
     /// transaction, behind a pooler, where later statements may have landed.
     pub async fn rollback(self) -> Result<()> {
-        within(&*self.claim.store.runtime, self.open.rollback()).await
+        let rolled_back = within(&*self.claim.store.runtime, self.open.rollback()).await;
+        rolled_back.inspect_err(|error| self.claim.journal.failed(error))
     }
 }
 

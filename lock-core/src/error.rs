@@ -1,6 +1,8 @@
 use std::fmt;
 use std::sync::Arc;
 
+use crate::Name;
+
 /// The result of a Fenced call.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
@@ -58,26 +60,39 @@ type Cause = dyn std::error::Error + Send + Sync;
 
 /// An error from a lock or a store. Match on its [`kind`](Self::kind).
 ///
-/// `Display` gives the whole story in one line, the underlying cause included.
+/// `Display` gives the whole story in one line, the underlying cause included. `source` gives that
+/// cause, such as the driver's own error.
 #[derive(Clone)]
 pub struct Error(Arc<Inner>);
 
+#[derive(Clone)]
 struct Inner {
     kind: ErrorKind,
     message: String,
     cause: Option<Arc<Cause>>,
+    stale_names: Vec<Name>,
 }
 
 impl Error {
     /// An error that is described by `message` alone.
     pub fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
-        Self(Arc::new(Inner { kind, message: message.into(), cause: None }))
+        Self(Arc::new(Inner {
+            kind,
+            message: message.into(),
+            cause: None,
+            stale_names: Vec::new(),
+        }))
     }
 
     /// Wraps another error, which stays reachable through [`get_ref`](Self::get_ref).
     pub fn wrap(kind: ErrorKind, cause: impl Into<Box<Cause>>) -> Self {
         let cause: Arc<Cause> = cause.into().into();
-        Self(Arc::new(Inner { kind, message: cause.to_string(), cause: Some(cause) }))
+        Self(Arc::new(Inner {
+            kind,
+            message: cause.to_string(),
+            cause: Some(cause),
+            stale_names: Vec::new(),
+        }))
     }
 
     /// An error of kind [`ErrorKind::Invalid`].
@@ -100,7 +115,18 @@ impl Error {
     #[must_use]
     pub fn recast(&self, kind: ErrorKind, reason: impl fmt::Display) -> Self {
         let message = format!("{reason}: {}", self.0.message);
-        Self(Arc::new(Inner { kind, message, cause: self.0.cause.clone() }))
+        Self(Arc::new(Inner { kind, message, ..Inner::clone(&self.0) }))
+    }
+
+    /// Records which names a store has rejected.
+    #[must_use]
+    pub fn with_stale_names(self, stale_names: Vec<Name>) -> Self {
+        Self(Arc::new(Inner { stale_names, ..Arc::unwrap_or_clone(self.0) }))
+    }
+
+    /// The names whose tokens a store has rejected, in byte order. It is empty for other errors.
+    pub fn stale_names(&self) -> &[Name] {
+        &self.0.stale_names
     }
 
     /// What the caller should do about it.
@@ -126,4 +152,8 @@ impl fmt::Debug for Error {
     }
 }
 
-impl std::error::Error for Error {}
+impl std::error::Error for Error {
+    fn source(&self) -> Option<&(dyn std::error::Error + 'static)> {
+        self.get_ref().map(|cause| cause as _)
+    }
+}

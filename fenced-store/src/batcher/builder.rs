@@ -4,7 +4,8 @@ use std::time::Duration;
 use tokio::sync::Semaphore;
 
 use super::{Batcher, Handler, Lanes, Shared};
-use crate::{Database, Fenced};
+use crate::retry::in_chain;
+use crate::{Database, Fenced, Retry, WorkError};
 
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Settings {
@@ -13,8 +14,7 @@ pub(super) struct Settings {
     pub wait: Duration,
     pub turn: Duration,
     pub timeout: Duration,
-    pub attempts: u32,
-    pub idempotent: bool,
+    pub retry: Retry,
 }
 
 /// Configures a [`Batcher`].
@@ -30,8 +30,7 @@ impl Default for BatcherBuilder {
             wait: Duration::from_secs(10),
             turn: Duration::from_millis(20),
             timeout: Duration::from_secs(60),
-            attempts: 1,
-            idempotent: false,
+            retry: Retry::attempts(1).max_pause(Duration::from_millis(100)),
         })
     }
 }
@@ -56,7 +55,7 @@ impl BatcherBuilder {
 
     /// How long each attempt at a request may wait for its batch to begin: 10 s by default.
     pub fn wait(mut self, wait: Duration) -> Self {
-        self.0.wait = wait;
+        (self.0.wait, self.0.retry.max_pause) = (wait, wait / 100);
         self
     }
 
@@ -76,23 +75,23 @@ impl BatcherBuilder {
     /// How many times a request is tried, from the lock on, when its batch turns out stale, meets
     /// a conflict or loses its connection: once by default.
     pub fn attempts(mut self, attempts: u32) -> Self {
-        self.0.attempts = attempts.max(1);
+        self.0.retry.attempts = attempts.max(1);
         self
     }
 
     /// Declares that the handler recognises a request that it has already committed. Further
     /// [`attempts`](Self::attempts) then also settle a commit whose outcome was unknown.
     pub fn idempotent(mut self, idempotent: bool) -> Self {
-        self.0.idempotent = idempotent;
+        self.0.retry.idempotent = idempotent;
         self
     }
 
     /// Makes the batcher.
-    pub fn build<DB: Database, H: Handler<DB>>(
+    pub fn build<DB: Database, H: Handler<DB, E>, E: WorkError<Via> + Send + 'static, Via>(
         self,
         fenced: Fenced<DB>,
         handler: H,
-    ) -> Batcher<DB, H> {
+    ) -> Batcher<DB, H, E> {
         let room = Arc::new(Semaphore::new(self.0.capacity));
         Batcher(Arc::new(Shared {
             fenced,
@@ -100,6 +99,7 @@ impl BatcherBuilder {
             settings: self.0,
             room,
             lanes: Lanes::default(),
+            in_chain: |error| in_chain(error.as_error()),
         }))
     }
 }

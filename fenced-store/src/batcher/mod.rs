@@ -13,10 +13,13 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore, oneshot};
 pub use self::builder::BatcherBuilder;
 use self::builder::Settings;
 use self::lanes::Lanes;
-use crate::{Claim, Database, Error, ErrorKind, Fenced, Result, Transaction};
+use crate::retry::Attempts;
+use crate::{Claim, Database, Error, ErrorKind, Fenced, Result, Transaction, WorkError};
 
 /// The work that a [`Batcher`] runs.
-pub trait Handler<DB: Database>: Send + Sync + 'static {
+///
+/// `E` may be your own [error type](WorkError), as in `impl Handler<Postgres, ShopError> for Shop`.
+pub trait Handler<DB: Database, E = Error>: Send + Sync + 'static {
     /// What callers submit.
     type Request: Send + Sync + 'static;
 
@@ -27,13 +30,14 @@ pub trait Handler<DB: Database>: Send + Sync + 'static {
     /// uncommitted with one reply per request. The batcher commits it and only then replies.
     ///
     /// Commit nothing here, because a request can be handled more than once: a batch that panics,
-    /// or fails as [`Invalid`](ErrorKind::Invalid), [`Other`](ErrorKind::Other) or
-    /// [`Busy`](ErrorKind::Busy), is split and run again until the request at fault fails alone.
+    /// or fails with an error of its own or as [`Invalid`](ErrorKind::Invalid),
+    /// [`Other`](ErrorKind::Other) or [`Busy`](ErrorKind::Busy), is split and run again until the
+    /// request at fault fails alone.
     fn handle<'c>(
         &self,
         claim: &'c mut Claim<DB>,
         requests: &[Self::Request],
-    ) -> impl Future<Output = Result<(Transaction<'c, DB>, Vec<Self::Reply>)>> + Send;
+    ) -> impl Future<Output = Result<(Transaction<'c, DB>, Vec<Self::Reply>), E>> + Send;
 }
 
 /// Serves a hot name at the pace of the database rather than of lock hand-offs.
@@ -67,39 +71,44 @@ pub trait Handler<DB: Database>: Send + Sync + 'static {
 ///
 /// # #[tokio::main(flavor = "current_thread")]
 /// # async fn main() -> Result<()> {
-/// # let locks = lock_core::Locks::connect("memory://").await?;
+/// # let locks = fenced_store::Locks::connect("memory://").await?;
 /// let fenced = Fenced::new(locks, Store::new(MemoryDb::new()).await?);
 /// let tickets = Batcher::new(fenced, Tickets);
 /// assert_eq!(tickets.submit(["tickets"], ()).await?, 1);
 /// # Ok(()) }
 /// ```
-pub struct Batcher<DB: Database, H: Handler<DB>>(Arc<Shared<DB, H>>);
+pub struct Batcher<DB: Database, H: Handler<DB, E>, E = Error>(Arc<Shared<DB, H, E>>);
 
-struct Shared<DB: Database, H: Handler<DB>> {
+struct Shared<DB: Database, H: Handler<DB, E>, E> {
     fenced: Fenced<DB>,
     handler: H,
     settings: Settings,
     room: Arc<Semaphore>,
-    lanes: Lanes<Job<H::Request, H::Reply>>,
+    lanes: Lanes<Job<H::Request, H::Reply, E>>,
+    /// Finds what is behind the handler's error.
+    in_chain: fn(&E) -> Option<Error>,
 }
 
-struct Job<Request, Reply> {
+struct Job<Request, Reply, E> {
     request: Request,
-    reply: oneshot::Sender<Outcome<Request, Reply>>,
+    reply: oneshot::Sender<Outcome<Request, Reply, E>>,
     /// Held until the job is done with, even if its caller has left.
     _room: Arc<OwnedSemaphorePermit>,
 }
 
-enum Outcome<Request, Reply> {
+enum Outcome<Request, Reply, E> {
     Committed(Reply),
     /// Another attempt could succeed, so the request comes back.
     Interrupted(Error, Request),
-    Failed(Error),
+    Failed(E),
 }
 
-impl<DB: Database, H: Handler<DB>> Batcher<DB, H> {
+impl<DB: Database, H: Handler<DB, E>, E: From<Error> + Send + 'static> Batcher<DB, H, E> {
     /// A batcher with the default settings; see [`BatcherBuilder`] for others.
-    pub fn new(fenced: Fenced<DB>, handler: H) -> Self {
+    pub fn new<Via>(fenced: Fenced<DB>, handler: H) -> Self
+    where
+        E: WorkError<Via>,
+    {
         BatcherBuilder::new().build(fenced, handler)
     }
 
@@ -113,36 +122,27 @@ impl<DB: Database, H: Handler<DB>> Batcher<DB, H> {
         &self,
         names: impl IntoIterator<Item = impl AsRef<str>>,
         request: H::Request,
-    ) -> impl Future<Output = Result<H::Reply>> + Send {
+    ) -> impl Future<Output = Result<H::Reply, E>> + Send {
         let names = Name::sorted(names);
         async move { self.attempts(names?.into(), request).await }
     }
 
-    async fn attempts(&self, names: Arc<[Name]>, mut request: H::Request) -> Result<H::Reply> {
+    async fn attempts(&self, names: Arc<[Name]>, mut request: H::Request) -> Result<H::Reply, E> {
         let Shared { fenced, settings, room, lanes, .. } = &*self.0;
         let full = |_| Error::new(ErrorKind::Busy, "too many requests are queued");
         let room = Arc::new(room.clone().try_acquire_owned().map_err(full)?);
-        let arrival = lanes.arrival();
-        let mut in_doubt = None;
-        let mut attempt = 1;
-        let error = loop {
+        let (arrival, mut attempts) = (lanes.arrival(), Attempts::new(settings.retry));
+        loop {
             let error;
             (error, request) = match self.attempt(&names, arrival, request, room.clone()).await {
                 Outcome::Committed(reply) => return Ok(reply),
                 Outcome::Interrupted(error, request) => (error, request),
-                Outcome::Failed(error) => break error,
+                Outcome::Failed(error) => return Err(attempts.give_up(error)),
             };
-            if error.kind() == ErrorKind::OutcomeUnknown {
-                in_doubt = Some(error.clone());
+            if !attempts.again(&error, &*fenced.store().runtime).await {
+                return Err(attempts.give_up(error.into()));
             }
-            if attempt >= settings.attempts || (in_doubt.is_some() && !settings.idempotent) {
-                break error;
-            }
-            fenced.store().runtime.back_off(attempt, settings.wait / 100).await;
-            attempt += 1;
-        };
-        // A later failure does not undo an earlier commit.
-        Err(in_doubt.unwrap_or(error))
+        }
     }
 
     async fn attempt(
@@ -151,35 +151,35 @@ impl<DB: Database, H: Handler<DB>> Batcher<DB, H> {
         arrival: u64,
         request: H::Request,
         room: Arc<OwnedSemaphorePermit>,
-    ) -> Outcome<H::Request, H::Reply> {
+    ) -> Outcome<H::Request, H::Reply, E> {
         let Shared { fenced, settings, lanes, .. } = &*self.0;
         let runtime = &fenced.store().runtime;
         let (reply, mut receiver) = oneshot::channel();
         let (place, new_lane) = lanes.join(names, arrival, Job { request, reply, _room: room });
         if new_lane {
-            runtime.spawn(Box::pin(runner::run(self.0.clone(), names.clone())));
+            runtime.spawn(Box::pin(self.0.clone().serve(names.clone())));
         }
         let outcome = match runtime.timeout(settings.wait, &mut receiver).await {
             Some(outcome) => outcome,
             None if place.leave() => {
                 let message = format!("the lock was not granted within {:?}", settings.wait);
-                return Outcome::Failed(Error::new(ErrorKind::Busy, message));
+                return Outcome::Failed(Error::new(ErrorKind::Busy, message).into());
             }
             None => receiver.await,
         };
         outcome.unwrap_or_else(|_| {
-            Outcome::Failed(Error::new(ErrorKind::OutcomeUnknown, "the batch was cut short"))
+            Outcome::Failed(Error::new(ErrorKind::OutcomeUnknown, "the batch was cut short").into())
         })
     }
 }
 
-impl<DB: Database, H: Handler<DB>> Clone for Batcher<DB, H> {
+impl<DB: Database, H: Handler<DB, E>, E> Clone for Batcher<DB, H, E> {
     fn clone(&self) -> Self {
         Self(self.0.clone())
     }
 }
 
-impl<DB: Database, H: Handler<DB>> fmt::Debug for Batcher<DB, H> {
+impl<DB: Database, H: Handler<DB, E>, E> fmt::Debug for Batcher<DB, H, E> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Batcher").field("settings", &self.0.settings).finish_non_exhaustive()
     }

@@ -1,5 +1,4 @@
 use std::fmt;
-use std::sync::atomic::Ordering;
 use std::task::{Context, Poll};
 use std::time::Duration;
 
@@ -90,11 +89,11 @@ where
                 Ok(names) => names,
                 Err(error) => return Ok(Problem::bad_name(error).to_response()),
             };
-            let (guards, claim) = match fenced.hold(&names).await {
-                Ok(held) => held,
+            let (guards, claim) = match fenced.lock_all(names).await {
+                Ok(held) => held.into_parts(),
                 Err(error) => return Ok(advise(Problem::from(error).to_response(), false)),
             };
-            let wrote = claim.wrote.clone();
+            let journal = claim.journal.clone();
             give_claim(&mut head.extensions, claim);
 
             let (reply, response) = oneshot::channel();
@@ -107,7 +106,7 @@ where
             };
             fenced.store().runtime.spawn(Box::pin(handler.in_current_span()));
             match response.await {
-                Ok(Some(response)) => Ok(advise(response?, wrote.load(Ordering::Acquire))),
+                Ok(Some(response)) => Ok(advise(response?, journal.has_written())),
                 _ => Ok(failed("the handler did not finish")),
             }
         })

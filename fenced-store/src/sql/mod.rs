@@ -7,7 +7,7 @@ mod borrowed;
 mod dialect;
 mod errors;
 mod install;
-mod job;
+mod jobs;
 #[cfg(feature = "mysql")]
 mod mysql;
 #[cfg(feature = "postgres")]
@@ -28,11 +28,12 @@ use sqlx::{ConnectOptions, Connection, Pool};
 
 use self::dialect::Dialect;
 pub use self::install::{Installed, installed};
-pub use self::job::Job;
 #[cfg(feature = "postgres")]
 pub use self::postgres::schema::{grants_in, schema_in};
 #[cfg(feature = "postgres")]
 pub use self::protect::{Enforcement, check_protection, protect, unprotect};
+#[doc(hidden)]
+pub use crate::Job;
 use crate::{Error, Result};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(8);

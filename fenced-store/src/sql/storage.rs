@@ -12,15 +12,18 @@ use super::borrowed::{Borrowed, on_primary};
 use super::dialect::{Dialect, Row, list};
 use super::rows::{claim_of, fences_of, number_in, read_fences, select_number};
 use super::transaction::SqlTransaction;
-use super::{TABLES, bounded, install};
+use super::{TABLES, bounded, install, jobs};
 use crate::storage::{Access, Move, Open, Storage};
 use crate::store::STEP_TIMEOUT;
-use crate::{Error, ErrorKind, Fence, Isolation, Result, Source, Token};
+use crate::{Error, ErrorKind, Fence, Isolation, Job, Result, Source, Token};
 
 /// How many fences one statement prunes, which bounds the time for which it holds their locks.
 const PRUNE_CHUNK: usize = 500;
 
 const WRITER_TIMEOUT: Duration = Duration::from_secs(5);
+
+/// How long a claim waits for the caller's pool before it tries a connection of the store's own.
+const POOL_PATIENCE: Duration = Duration::from_millis(500);
 
 struct SqlStorage<DB: Dialect> {
     site: DB::Site,
@@ -70,7 +73,36 @@ impl<DB: Dialect> SqlStorage<DB> {
     }
 
     async fn run(&self, sql: String) -> Result<Vec<Row>> {
-        run(&self.pool, &self.site, &sql).await
+        on_primary(&self.pool, || async {
+            let mut connection = Borrowed::for_statements(&self.pool).await?;
+            let sql = DB::preamble(&self.site)? + &sql;
+            let (rows, _) = bounded(DB::run(connection.get_mut(), sql)).await?;
+            connection.give_back();
+            Ok(rows)
+        })
+        .await
+    }
+
+    async fn borrow_own(&self) -> Result<Borrowed<DB>> {
+        // The caller may have rotated its password since the last time.
+        let options = (*self.pool.connect_options()).clone();
+        self.own_pool.set_connect_options(options.disable_statement_logging());
+        let unreachable = |error: Error| error.recast(ErrorKind::Unavailable, "cannot connect");
+        Borrowed::from(&self.own_pool).await.map_err(unreachable)
+    }
+
+    /// A connection for a claim, and whether it is the caller's. Frozen holders may have every one
+    /// of those, and a claim has to find its fence in use before anyone is evicted.
+    async fn borrow_for_claim(&self) -> Result<(Borrowed<DB>, bool)> {
+        let own = async {
+            tokio::time::sleep(POOL_PATIENCE).await;
+            self.borrow_own().await
+        };
+        tokio::select! {
+            biased;
+            callers = Borrowed::for_statements(&self.pool) => Ok((callers?, true)),
+            Ok(own) = own, if self.can_evict() => Ok((own, false)),
+        }
     }
 
     async fn write(&self, sql: String) -> Result<Vec<Row>> {
@@ -101,21 +133,6 @@ impl<DB: Dialect> SqlStorage<DB> {
     }
 }
 
-/// Runs the store's own statements on the primary.
-pub(super) async fn run<DB: Dialect>(
-    pool: &Pool<DB>,
-    site: &DB::Site,
-    sql: &str,
-) -> Result<Vec<Row>> {
-    on_primary(pool, || async {
-        let mut connection = Borrowed::for_statements(pool).await?;
-        let (rows, _) = bounded(DB::run(connection.get_mut(), DB::preamble(site)? + sql)).await?;
-        connection.give_back();
-        Ok(rows)
-    })
-    .await
-}
-
 fn explain<DB: Dialect>(error: Error) -> Error {
     match error.kind() {
         ErrorKind::Busy if DB::SINGLE_WRITER => {
@@ -138,7 +155,9 @@ impl<DB: Dialect> Storage<DB> for SqlStorage<DB> {
     ) -> Result<Vec<Fence>> {
         let _writer = self.writer().await?;
         let advance = || async {
-            let mut connection = Borrowed::for_statements(&self.pool).await?;
+            let (mut connection, is_callers) = self.borrow_for_claim().await?;
+            // Eviction needs the store's own connections, so no one queues on those.
+            let wait = wait && is_callers;
             let rows =
                 DB::advance(connection.get_mut(), &self.site, namespace, moves, wait).await?;
             connection.give_back();
@@ -148,14 +167,10 @@ impl<DB: Dialect> Storage<DB> for SqlStorage<DB> {
     }
 
     async fn evict(&self, namespace: &Namespace, blocked: &Move) -> Result<bool> {
-        if DB::SINGLE_WRITER {
+        if !self.can_evict() {
             return Ok(false);
         }
-        // The caller may have rotated its password since the last time.
-        let options = (*self.pool.connect_options()).clone();
-        self.own_pool.set_connect_options(options.disable_statement_logging());
-        let unreachable = |error: Error| error.recast(ErrorKind::Unavailable, "cannot connect");
-        let mut connection = Borrowed::from(&self.own_pool).await.map_err(unreachable)?;
+        let mut connection = self.borrow_own().await?;
         let evicted = DB::evict(connection.get_mut(), &self.site, namespace, blocked).await?;
         if evicted {
             // The claim may still be waiting for the caller's pool, and until the fence moves the
@@ -171,6 +186,10 @@ impl<DB: Dialect> Storage<DB> for SqlStorage<DB> {
             connection.give_back();
         }
         Ok(evicted)
+    }
+
+    fn can_evict(&self) -> bool {
+        !DB::SINGLE_WRITER
     }
 
     async fn begin(
@@ -193,7 +212,8 @@ impl<DB: Dialect> Storage<DB> for SqlStorage<DB> {
         }
         if self.has_lost_commits(access).await? {
             let message = "the claim is stale: the store has lost commits that were made under it";
-            return Err(Error::new(ErrorKind::Stale, message));
+            let names = access.tokens.iter().map(|token| token.name().clone()).collect();
+            return Err(Error::new(ErrorKind::Stale, message).with_stale_names(names));
         }
         Ok(None)
     }
@@ -269,7 +289,7 @@ impl<DB: Dialect> Storage<DB> for SqlStorage<DB> {
         .await
     }
 
-    fn schema(&self) -> Option<String> {
-        Some(self.site.to_string())
+    async fn has_job(&self, job: &Job) -> Result<bool> {
+        Ok(number_in(self.run(jobs::count::<DB>(&self.site, job)).await?) > 0)
     }
 }

@@ -1,15 +1,18 @@
 //! The life of a guarded SQL transaction or read, and its clean-up from any state.
 
 use async_trait::async_trait;
+use sqlx::Connection;
 use sqlx_core::transaction::TransactionManager;
 use tokio::runtime::Handle;
-use tokio::sync::OwnedMutexGuard;
+use tokio::sync::{OwnedMutexGuard, oneshot};
 
 use super::borrowed::{Borrowed, TIDY_TIMEOUT};
 use super::dialect::{Conn, Dialect, Ending};
 use super::errors::{is_not_primary, unguarded};
-use crate::Result;
-use crate::storage::{Access, Open};
+use super::jobs;
+use super::rows::number_in;
+use crate::storage::{Access, Open, Watch};
+use crate::{Error, ErrorKind, Job, Result};
 
 /// A guarded transaction, from before its first byte is sent. Dropping it rolls it back.
 ///
@@ -20,7 +23,10 @@ pub(super) struct SqlTransaction<DB: Dialect>(Option<Active<DB>>);
 struct Active<DB: Dialect> {
     connection: Borrowed<DB>,
     guard: DB::Guard,
+    site: DB::Site,
     runtime: Handle,
+    /// Who to tell what a rollback in the background has found.
+    watcher: Option<oneshot::Sender<Error>>,
     _writer: Option<OwnedMutexGuard<()>>,
 }
 
@@ -32,7 +38,14 @@ impl<DB: Dialect> SqlTransaction<DB> {
         access: Access<'_>,
     ) -> Result<Option<Box<dyn Open<DB>>>> {
         let (guard, runtime) = (DB::guard(site, access), Handle::current());
-        let mut tx = Box::new(Self(Some(Active { connection, guard, runtime, _writer: writer })));
+        let mut tx = Box::new(Self(Some(Active {
+            connection,
+            guard,
+            site: site.clone(),
+            runtime,
+            watcher: None,
+            _writer: writer,
+        })));
         let Active { connection, guard, .. } = tx.active();
         match DB::enter(connection.get_mut(), guard, access).await {
             Ok(true) => Ok(Some(tx)),
@@ -95,16 +108,43 @@ impl<DB: Dialect> Open<DB> for SqlTransaction<DB> {
     async fn rollback(mut self: Box<Self>) -> Result<()> {
         if self.end().await? == Ending::Unguarded { Err(unguarded()) } else { Ok(()) }
     }
+
+    fn watch(&mut self) -> Option<Watch> {
+        let (watcher, news) = oneshot::channel();
+        self.active().watcher = Some(watcher);
+        Some(Box::pin(async { news.await.ok() }))
+    }
+
+    async fn has_job(&mut self, job: &Job) -> Result<bool> {
+        let count = jobs::count::<DB>(&self.active().site, job);
+        Ok(number_in(DB::run(self.connection_mut(), count).await?.0) > 0)
+    }
+
+    async fn add_job(&mut self, job: &Job, number: i64) -> Result<()> {
+        let insert = jobs::insert::<DB>(&self.active().site, job, number);
+        DB::run(self.connection_mut(), insert).await.map(drop)
+    }
 }
 
 impl<DB: Dialect> Drop for SqlTransaction<DB> {
     fn drop(&mut self) {
         let Some(mut active) = self.0.take() else { return };
         active.runtime.clone().spawn(async move {
-            let rollback = DB::rollback(active.connection.get_mut(), &active.guard);
-            if let Ok(Ok(_)) = tokio::time::timeout(TIDY_TIMEOUT, rollback).await {
-                active.finish();
-            }
+            let watcher = active.watcher.take();
+            let rollback = async {
+                // It costs no round trip, and shows a connection that was lost under a read.
+                active.connection.get_mut().flush().await?;
+                DB::rollback(active.connection.get_mut(), &active.guard).await
+            };
+            let news = match tokio::time::timeout(TIDY_TIMEOUT, rollback).await {
+                Ok(Ok(ending)) => {
+                    active.finish();
+                    (ending == Ending::Unguarded).then(unguarded)
+                }
+                Ok(Err(error)) => Some(error).filter(|it| it.kind() == ErrorKind::Unavailable),
+                Err(_) => None,
+            };
+            watcher.zip(news).map(|(watcher, news)| watcher.send(news));
         });
     }
 }

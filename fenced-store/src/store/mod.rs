@@ -1,5 +1,6 @@
 mod coalescer;
 mod policy;
+mod rejection;
 
 use std::fmt;
 use std::sync::Arc;
@@ -7,13 +8,12 @@ use std::time::Duration;
 
 use futures_util::future::try_join_all;
 use lock_core::runtime::{self, Runtime};
-use lock_core::{Finding, Name, Namespace};
 use tracing::Instrument;
 
 use self::coalescer::Coalescer;
-pub(crate) use self::policy::Rejection;
-use crate::storage::{Move, Storage};
-use crate::{Claim, Database, Error, Fence, Result, Source, Token};
+pub(crate) use self::rejection::Rejection;
+use crate::storage::Storage;
+use crate::{Claim, Database, Error, Fence, Result, Source, StoreAdmin, Token};
 
 /// The longest that one step may take, the wait for a pooled connection included.
 pub(crate) const STEP_TIMEOUT: Duration = Duration::from_secs(30);
@@ -23,11 +23,12 @@ pub struct Store<DB: Database> {
     pub(crate) storage: Arc<dyn Storage<DB>>,
     pub(crate) runtime: Arc<dyn Runtime>,
     coalescer: Arc<Coalescer<DB>>,
-    evict_after: Duration,
+    pub(crate) evict_after: Duration,
 }
 
 impl<DB: Database> Store<DB> {
-    /// Puts the guard on your sqlx pool, or on a [`MemoryDb`](crate::MemoryDb).
+    /// Puts the guard on your sqlx pool, on a [`MemoryDb`](crate::MemoryDb), or on the database at
+    /// a URL.
     ///
     /// Its tables and routines are created if they are missing, and upgraded if they are older.
     /// Where they are current, privileges on their data are enough. A server on which the guard
@@ -48,12 +49,17 @@ impl<DB: Database> Store<DB> {
         runtime: Arc<dyn Runtime>,
     ) -> Result<Self> {
         let storage = within(&*runtime, source.into_storage()).await?;
-        let coalescer = Coalescer::new(storage.clone(), runtime.clone());
-        Ok(Self { storage, runtime, coalescer, evict_after: Duration::from_secs(1) })
+        Ok(Self::assemble(storage, runtime))
     }
 
-    /// How long a claim lets an earlier holder's open transaction run on before ending it: 1 s by
-    /// default. The claim fails as [`Busy`](crate::ErrorKind::Busy) if it is still blocked 4 s later.
+    pub(crate) fn assemble(storage: Arc<dyn Storage<DB>>, runtime: Arc<dyn Runtime>) -> Self {
+        let coalescer = Coalescer::new(storage.clone(), runtime.clone());
+        Self { storage, runtime, coalescer, evict_after: Duration::from_secs(1) }
+    }
+
+    /// How long a claim lets an earlier holder's open transaction run on, from finding it in its
+    /// way, before ending it: 1 s by default.
+    /// The claim fails as [`Busy`](crate::ErrorKind::Busy) if it is still blocked 4 s later.
     #[must_use]
     pub fn evict_after(mut self, grace: Duration) -> Self {
         self.evict_after = grace;
@@ -91,37 +97,9 @@ impl<DB: Database> Store<DB> {
         rejection.map_or(Ok(claim), |rejection| Err(rejection.into()))
     }
 
-    /// Shuts out `token` and all before it, with no successor needed. An open transaction of
-    /// theirs is evicted. A later holder is untouched. If cancelled, it may still take effect.
-    pub async fn revoke(&self, token: &Token) -> Result<()> {
-        self.revoke_up_to(token.namespace(), token.name(), token.number()).await
-    }
-
-    pub(crate) async fn revoke_up_to(
-        &self,
-        namespace: &Namespace,
-        name: &Name,
-        number: i64,
-    ) -> Result<()> {
-        let step = Move { name: name.clone(), to: Fence { number, grant: None } };
-        self.settle(namespace, &step).await.map(drop)
-    }
-
-    /// The fence of one name, as last committed. Cancel-safe.
-    pub async fn fence(&self, namespace: &Namespace, name: impl AsRef<str>) -> Result<Fence> {
-        let names = [Name::new(name.as_ref())?];
-        only(within(&*self.runtime, self.storage.fences(namespace, &names)).await?)
-    }
-
-    /// Checks the database's settings and this role's privileges. Cancel-safe.
-    pub async fn check(&self) -> Result<Vec<Finding>> {
-        within(&*self.runtime, self.storage.check()).await
-    }
-
-    /// Deletes a namespace's fences and floor. Its old tokens could then claim again, so it is for
-    /// a namespace that is retired for good. If cancelled, call it again.
-    pub async fn erase_namespace(&self, namespace: &Namespace) -> Result<()> {
-        self.storage.erase(namespace).await
+    /// Inspection and repair.
+    pub fn admin(&self) -> StoreAdmin<'_, DB> {
+        StoreAdmin(self)
     }
 }
 
@@ -154,7 +132,7 @@ fn silent() -> Error {
     Error::unavailable(format!("the store did not answer within {STEP_TIMEOUT:?}"))
 }
 
-fn only(fences: Vec<Fence>) -> Result<Fence> {
+pub(crate) fn only(fences: Vec<Fence>) -> Result<Fence> {
     fences.into_iter().next().ok_or_else(unanswered)
 }
 

@@ -3,58 +3,20 @@
 use std::time::Duration;
 
 use lock_core::Namespace;
+use tokio::sync::Notify;
 
 use super::{Store, only, within};
 use crate::storage::{Access, Move, Open};
-use crate::{Claim, Database, Error, ErrorKind, Fence, Result, Token};
+use crate::{Claim, Database, Error, ErrorKind, Fence, Result};
 
 /// How long a step keeps trying after the grace period, be it blocked or failing.
 const PATIENCE: Duration = Duration::from_secs(4);
 const EVICT_EVERY: Duration = Duration::from_millis(250);
 const MAX_BACK_OFF: Duration = Duration::from_millis(100);
 
-/// A token that met a fence that is not its own.
-pub(crate) struct Rejection {
-    pub token: Token,
-    pub fence: Fence,
-}
-
-impl Rejection {
-    /// Finds the first rejected token, and reports it as having been rejected `at` that step.
-    fn among(tokens: &[Token], fences: &[Fence], at: &'static str) -> Option<Self> {
-        let (token, &fence) =
-            tokens.iter().zip(fences).find(|(t, fence)| **fence != Fence::of(t))?;
-        metrics::counter!("fenced_stale_rejections_total", "at" => at).increment(1);
-        let (name, number) = (token.name(), token.number());
-        tracing::warn!(?name, number, fence = fence.number, at, "stale token rejected");
-        Some(Self { token: token.clone(), fence })
-    }
-
-    /// Whether the fence is at the token's own number, with no grant.
-    pub fn is_revoked(&self) -> bool {
-        self.fence == Fence { number: self.token.number(), grant: None }
-    }
-}
-
-impl From<Rejection> for Error {
-    fn from(Rejection { token, fence }: Rejection) -> Self {
-        let why = match fence {
-            Fence { number, .. } if number < token.number() => {
-                "it has not claimed the fence".into()
-            }
-            Fence { grant: None, .. } => {
-                "it was revoked or pruned, or claimed before the store's failover or restore".into()
-            }
-            Fence { number, .. } => format!("another holder has claimed it with token {number}"),
-        };
-        let (name, number) = (token.name(), token.number());
-        Self::new(ErrorKind::Stale, format!("token {number} for {name:?} is stale: {why}"))
-    }
-}
-
 impl<DB: Database> Store<DB> {
     /// Tries a move until it is made or cannot be, and returns the fence.
-    pub(super) async fn settle(&self, namespace: &Namespace, step: &Move) -> Result<Fence> {
+    pub(crate) async fn settle(&self, namespace: &Namespace, step: &Move) -> Result<Fence> {
         let moves = std::slice::from_ref(step);
         self.persist(namespace, moves, |retry| async move {
             // A retry queues for the fence alone, so that a busy old holder cannot starve it.
@@ -83,46 +45,20 @@ impl<DB: Database> Store<DB> {
         .map_err(Error::from)
     }
 
-    /// Reads the claim's fences, to learn whether it has been overtaken.
-    pub(crate) async fn rejection(
-        &self,
-        claim: &Claim<DB>,
-        at: &'static str,
-    ) -> Result<Option<Rejection>> {
-        let names: Vec<_> = claim.tokens().iter().map(|token| token.name().clone()).collect();
-        let fences = self.storage.fences(claim.namespace(), &names).await?;
-        Ok(self.judge(claim, &fences, at).await)
-    }
-
-    /// Finds the claim's first rejected token, and sees to it that it stays rejected.
-    pub(super) async fn judge(
-        &self,
-        claim: &Claim<DB>,
-        fences: &[Fence],
-        at: &'static str,
-    ) -> Option<Rejection> {
-        let rejection = Rejection::among(claim.tokens(), fences, at)?;
-        let Rejection { token, fence } = &rejection;
-        // Server A takes a claim. B is promoted, and shows it as having no grant. If A came to lead
-        // again it would show the grant, so the revocation is written down.
-        if rejection.is_revoked() {
-            let step = Move { name: token.name().clone(), to: *fence };
-            drop(self.coalescer.advance(token.namespace(), &step).await);
-        }
-        Some(rejection)
-    }
-
-    /// Repeats `attempt` while it is blocked (`None`) or fails in passing. Eviction runs beside it,
-    /// because the attempt may itself be stuck behind the transaction that has to go.
+    /// Repeats `attempt` while it is blocked (`None`) or fails in passing.
+    ///
+    /// The grace period starts when a fence is first seen to be in use: time spent waiting for a
+    /// connection says nothing of the holder. Eviction then runs beside the attempts, because one
+    /// may itself be stuck behind the transaction that has to go.
     async fn persist<T, F: Future<Output = Result<Option<T>>>>(
         &self,
         namespace: &Namespace,
         moves: &[Move],
         attempt: impl Fn(bool) -> F,
     ) -> Result<T> {
-        let deadline = self.runtime.now().saturating_add(self.evict_after).saturating_add(PATIENCE);
+        let seen_blocked = Notify::new();
         let attempts = async {
-            let mut failures = 0;
+            let (mut since, mut was_blocked, mut failures) = (self.runtime.now(), false, 0);
             loop {
                 let error = match within(&*self.runtime, attempt(failures > 0)).await {
                     Ok(Some(done)) => return Ok(done),
@@ -131,20 +67,32 @@ impl<DB: Database> Store<DB> {
                     Err(error) if error.kind().is_transient() => error,
                     Err(error) => return Err(error),
                 };
+                let is_blocked = error.kind() == ErrorKind::Busy;
+                if is_blocked && !was_blocked {
+                    was_blocked = true;
+                    seen_blocked.notify_one();
+                    // A store that cannot evict has done its waiting by now.
+                    if self.storage.can_evict() {
+                        since = self.runtime.now();
+                    }
+                }
                 // The first attempt may have spanned a pause, which says nothing about the store.
-                if self.runtime.now() >= deadline
-                    && (failures > 0 || error.kind() == ErrorKind::Busy)
-                {
+                let deadline = since.saturating_add(self.evict_after).saturating_add(PATIENCE);
+                if self.runtime.now() >= deadline && (failures > 0 || is_blocked) {
                     return Err(error);
                 }
                 self.runtime.back_off(failures, MAX_BACK_OFF).await;
                 failures += 1;
             }
         };
+        let eviction = async {
+            seen_blocked.notified().await;
+            self.evict(namespace, moves).await
+        };
         tokio::select! {
             biased;
             done = attempts => done,
-            impossible = self.evict(namespace, moves) => Err(impossible),
+            impossible = eviction => Err(impossible),
         }
     }
 

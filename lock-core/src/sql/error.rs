@@ -5,24 +5,34 @@ use crate::{Error, ErrorKind};
 /// Lets `?` work on sqlx calls inside guarded work. [`Error::get_ref`] returns the original.
 impl From<sqlx::Error> for Error {
     fn from(error: sqlx::Error) -> Self {
-        let kind = match &error {
-            sqlx::Error::Database(error) => kind_of(&**error),
-            // rustls reports a certificate that it does not trust this way.
-            sqlx::Error::Io(error) if error.kind() == std::io::ErrorKind::InvalidData => {
-                ErrorKind::Invalid
-            }
-            sqlx::Error::Io(_)
-            | sqlx::Error::Protocol(_)
-            | sqlx::Error::PoolClosed
-            | sqlx::Error::WorkerCrashed => ErrorKind::Unavailable,
-            sqlx::Error::PoolTimedOut => {
-                let reason = "the database is unreachable or its pool is exhausted";
-                return Self::wrap(ErrorKind::Unavailable, error).context(reason);
-            }
-            sqlx::Error::Configuration(_) | sqlx::Error::Tls(_) => ErrorKind::Invalid,
-            _ => ErrorKind::Other,
-        };
-        Self::wrap(kind, error)
+        let timed_out = matches!(error, sqlx::Error::PoolTimedOut);
+        let error = Self::wrap(driver_kind(&error), error);
+        let reason = "the database is unreachable or its pool is exhausted";
+        if timed_out { error.context(reason) } else { error }
+    }
+}
+
+/// The kind of `error`, if it is sqlx's own or the database's error inside that. An error type that
+/// wraps sqlx's transparently has the latter as its source.
+pub fn error_kind(error: &(dyn std::error::Error + 'static)) -> Option<ErrorKind> {
+    let reported = || error.downcast_ref::<Box<dyn DatabaseError>>().map(|it| kind_of(&**it));
+    error.downcast_ref().map(driver_kind).or_else(reported)
+}
+
+fn driver_kind(error: &sqlx::Error) -> ErrorKind {
+    match error {
+        sqlx::Error::Database(error) => kind_of(&**error),
+        // rustls reports a certificate that it does not trust this way.
+        sqlx::Error::Io(error) if error.kind() == std::io::ErrorKind::InvalidData => {
+            ErrorKind::Invalid
+        }
+        sqlx::Error::Io(_)
+        | sqlx::Error::Protocol(_)
+        | sqlx::Error::PoolClosed
+        | sqlx::Error::PoolTimedOut
+        | sqlx::Error::WorkerCrashed => ErrorKind::Unavailable,
+        sqlx::Error::Configuration(_) | sqlx::Error::Tls(_) => ErrorKind::Invalid,
+        _ => ErrorKind::Other,
     }
 }
 

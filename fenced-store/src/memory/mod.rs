@@ -1,6 +1,8 @@
 //! A store inside one process.
 
-use std::collections::BTreeMap;
+mod connection;
+
+use std::collections::{BTreeMap, VecDeque};
 use std::fmt;
 use std::sync::Arc;
 
@@ -8,8 +10,9 @@ use async_trait::async_trait;
 use lock_core::{Finding, Name, Namespace};
 use parking_lot::Mutex;
 
+pub use self::connection::MemoryConnection;
 use crate::storage::{Access, Move, Open, Storage};
-use crate::{Database, Error, Fence, Isolation, Result, Source, Token};
+use crate::{Database, Fence, Isolation, Result, Source, Token};
 
 /// A guarded map from strings to integers, for unit tests. Clones share their contents.
 #[derive(Clone, Default)]
@@ -23,6 +26,21 @@ struct State {
     /// The open transactions. Each keeps the fences of its tokens from moving.
     open: BTreeMap<u64, Vec<Token>>,
     begun: u64,
+    faults: VecDeque<Fault>,
+}
+
+/// What a test can make a commit meet. See [`MemoryDb::inject`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Fault {
+    /// Its claim goes stale just before, so that nothing is written then or later.
+    Stale,
+    /// The database gives up on the transaction, as in a deadlock.
+    Conflict,
+    /// It takes effect, and fails as [`OutcomeUnknown`](crate::ErrorKind::OutcomeUnknown).
+    UnknownCommitted,
+    /// It has no effect, and fails in the same way.
+    UnknownRolledBack,
 }
 
 #[derive(Default)]
@@ -67,6 +85,11 @@ impl MemoryDb {
     /// Writes a value outside any guard, to set a test up.
     pub fn set(&self, key: impl Into<String>, value: i64) {
         Arc::make_mut(&mut self.0.lock().values).insert(key.into(), value);
+    }
+
+    /// Makes the next commit meet `fault`. Several are met in order, one by each commit.
+    pub fn inject(&self, fault: Fault) {
+        self.0.lock().faults.push_back(fault);
     }
 
     /// Every committed value.
@@ -182,68 +205,5 @@ impl Storage<MemoryDb> for MemoryDb {
             "a memory store ends with its process",
             "use it in tests only",
         )])
-    }
-}
-
-/// A transaction's view of a [`MemoryDb`]: what is committed, under its own writes.
-pub struct MemoryConnection {
-    db: MemoryDb,
-    id: u64,
-    /// For a read: the values as they were when it was admitted.
-    snapshot: Option<Arc<BTreeMap<String, i64>>>,
-    writes: BTreeMap<String, i64>,
-}
-
-impl MemoryConnection {
-    /// Reads a value.
-    pub fn get(&self, key: &str) -> Option<i64> {
-        match &self.snapshot {
-            Some(snapshot) => snapshot.get(key).copied(),
-            None => self.writes.get(key).copied().or_else(|| self.db.get(key)),
-        }
-    }
-
-    /// Writes a value, which others see once the transaction commits. In a
-    /// [`Read`](crate::Read) it has no effect.
-    pub fn set(&mut self, key: impl Into<String>, value: i64) {
-        self.writes.insert(key.into(), value);
-    }
-}
-
-#[async_trait]
-impl Open<MemoryDb> for MemoryConnection {
-    fn connection(&self) -> &Self {
-        self
-    }
-
-    fn connection_mut(&mut self) -> &mut Self {
-        self
-    }
-
-    async fn commit(mut self: Box<Self>) -> Result<()> {
-        let writes = std::mem::take(&mut self.writes);
-        let mut state = self.db.0.lock();
-        state
-            .open
-            .remove(&self.id)
-            .ok_or_else(|| Error::unavailable("the transaction was evicted"))?;
-        Arc::make_mut(&mut state.values).extend(writes);
-        Ok(())
-    }
-
-    async fn rollback(self: Box<Self>) -> Result<()> {
-        Ok(())
-    }
-}
-
-impl Drop for MemoryConnection {
-    fn drop(&mut self) {
-        self.db.0.lock().open.remove(&self.id);
-    }
-}
-
-impl fmt::Debug for MemoryConnection {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("MemoryConnection").field("writes", &self.writes).finish_non_exhaustive()
     }
 }

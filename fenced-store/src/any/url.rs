@@ -1,0 +1,79 @@
+//! From a URL to a store.
+
+use std::sync::Arc;
+
+use lock_core::Url;
+use lock_core::url::Scheme;
+
+use super::{AnyDb, erased};
+use crate::storage::Storage;
+use crate::{Error, MemoryDb, Result, Source};
+
+type AnyStorage = Arc<dyn Storage<AnyDb>>;
+
+/// A SQL store gets a pool of sqlx's default size, which closes the connections that sit idle.
+impl Source for &Url {
+    type Database = AnyDb;
+
+    async fn into_storage(self) -> Result<AnyStorage> {
+        open(self, true).await
+    }
+
+    async fn into_existing_storage(self) -> Result<AnyStorage> {
+        open(self, false).await
+    }
+}
+
+macro_rules! url_text {
+    ($($text:ty),*) => {$(
+        impl Source for $text {
+            type Database = AnyDb;
+
+            async fn into_storage(self) -> Result<AnyStorage> {
+                open(&self.parse()?, true).await
+            }
+
+            async fn into_existing_storage(self) -> Result<AnyStorage> {
+                open(&self.parse()?, false).await
+            }
+        }
+    )*};
+}
+
+url_text!(&str, &String, String);
+
+#[allow(unreachable_patterns, unused_variables, reason = "the arms depend on the features")]
+async fn open(url: &Url, create: bool) -> Result<AnyStorage> {
+    let feature = match url.scheme() {
+        Scheme::Memory => return Ok(erased::storage(Arc::new(MemoryDb::new()))),
+        #[cfg(feature = "postgres")]
+        Scheme::Postgres => return sql::<sqlx::Postgres>(url, create).await,
+        #[cfg(feature = "mysql")]
+        Scheme::MySql => return sql::<sqlx::MySql>(url, create).await,
+        #[cfg(feature = "sqlite")]
+        Scheme::Sqlite => return sql::<sqlx::Sqlite>(url, create).await,
+        Scheme::Postgres => "postgres",
+        Scheme::MySql => "mysql",
+        Scheme::Sqlite => "sqlite",
+        _ => {
+            return Err(Error::invalid(format!(
+                "{url} cannot be a store: that takes postgres://, mysql:// or sqlite://"
+            )));
+        }
+    };
+    Err(Error::invalid(format!(
+        "this build has no {feature} store: build with `--features {feature}`"
+    )))
+}
+
+#[cfg(any(feature = "mysql", feature = "postgres", feature = "sqlite"))]
+async fn sql<DB: crate::sql::SqlDatabase>(url: &Url, create: bool) -> Result<AnyStorage> {
+    // A job may run or wait for hours, and should not take up a connection meanwhile.
+    let pool =
+        sqlx::pool::PoolOptions::<DB>::new().idle_timeout(std::time::Duration::from_secs(10));
+    let storage = match create {
+        true => crate::sql::connect(url, pool).await?.into_storage().await,
+        false => crate::sql::connect_existing(url, pool).await?.into_existing_storage().await,
+    };
+    storage.map(erased::storage).map_err(|error| error.context(url))
+}

@@ -1,0 +1,129 @@
+//! What has happened under one claim.
+//!
+//! The caller's work returns an error of its own type, which may say nothing of all this. Whether
+//! the work can be repeated is therefore decided from here.
+
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+
+use crate::storage::Watch;
+use crate::{Error, ErrorKind, Result};
+
+/// Clones share their contents, so that one can be kept when the claim is given away.
+#[derive(Clone, Default)]
+pub(crate) struct Journal(Arc<Mutex<Entries>>);
+
+#[derive(Default)]
+struct Entries {
+    /// How many transactions are known to have committed.
+    commits: u64,
+    /// Whether a commit was sent and its future has not finished. It may have been dropped.
+    committing: bool,
+    /// Whether the latest commit may still be on its way.
+    in_doubt: bool,
+    /// The first commit that may or may not have happened.
+    unknown: Option<Error>,
+    /// The first rejection. A store that loses commits may forget the reason for it.
+    stale: Option<Error>,
+    /// How the latest of Fenced's own calls failed, if it did.
+    failure: Option<Error>,
+    /// Whether that call was a `read` or `begin`, which is no fault of the work that was to follow.
+    shut_out: bool,
+    /// Tells how the latest read or transaction ended.
+    watch: Option<Watch>,
+}
+
+impl Entries {
+    fn failed(&mut self, error: &Error) {
+        match error.kind() {
+            ErrorKind::Stale => _ = self.stale.get_or_insert_with(|| error.clone()),
+            ErrorKind::OutcomeUnknown => _ = self.unknown.get_or_insert_with(|| error.clone()),
+            _ => {}
+        }
+        self.failure = Some(error.clone());
+    }
+
+    fn note_cancelled_commit(&mut self) {
+        if std::mem::take(&mut self.committing) {
+            self.failed(&Error::new(ErrorKind::OutcomeUnknown, "a commit was cancelled"));
+        }
+    }
+}
+
+impl Journal {
+    pub fn commits_unless_stale(&self) -> Result<u64> {
+        let mut entries = self.0.lock();
+        entries.note_cancelled_commit();
+        match entries.stale.clone() {
+            Some(stale) => {
+                (entries.failure, entries.shut_out) = (Some(stale.clone()), true);
+                Err(stale)
+            }
+            None => Ok(entries.commits),
+        }
+    }
+
+    pub fn entered(&self, outcome: Result<Option<Watch>, &Error>, read_only: bool) {
+        let mut entries = self.0.lock();
+        entries.shut_out = outcome.is_err();
+        match outcome {
+            Ok(watch) => {
+                (entries.failure, entries.watch) = (None, watch);
+                // A transaction has had to wait for the fences, and so for the one before it.
+                entries.in_doubt &= read_only;
+            }
+            Err(error) => entries.failed(error),
+        }
+    }
+
+    pub fn committing(&self) {
+        let mut entries = self.0.lock();
+        (entries.committing, entries.in_doubt) = (true, true);
+    }
+
+    pub fn committed(&self, outcome: &Result<()>) {
+        let mut entries = self.0.lock();
+        (entries.committing, entries.watch) = (false, None);
+        entries.in_doubt = outcome.as_ref().is_err_and(|it| it.kind() == ErrorKind::OutcomeUnknown);
+        match outcome {
+            Ok(()) => entries.commits += 1,
+            Err(error) => entries.failed(error),
+        }
+    }
+
+    pub fn failed(&self, error: &Error) {
+        self.0.lock().failed(error);
+    }
+
+    pub fn is_in_doubt(&self) -> bool {
+        self.0.lock().in_doubt
+    }
+
+    pub fn was_shut_out(&self) -> bool {
+        self.0.lock().shut_out
+    }
+
+    /// Whether a transaction has committed, or may have.
+    pub fn has_written(&self) -> bool {
+        self.unknown_outcome().is_some() || self.0.lock().commits > 0
+    }
+
+    pub fn unknown_outcome(&self) -> Option<Error> {
+        let mut entries = self.0.lock();
+        entries.note_cancelled_commit();
+        entries.unknown.clone()
+    }
+
+    /// Once the work has returned: how Fenced's latest call failed, or else what had befallen the
+    /// read or transaction that the work dropped.
+    pub async fn take_failure(&self) -> Option<Error> {
+        let watch = self.0.lock().watch.take();
+        if let Some(watch) = watch
+            && let Some(error) = watch.await
+        {
+            self.failed(&error);
+        }
+        self.0.lock().failure.take()
+    }
+}
