@@ -66,7 +66,7 @@ async fn a_command_that_was_renamed_away_is_named_without_its_arguments() -> Res
 }
 
 async fn the_documented_privileges_suffice_and_a_missing_one_is_named() -> Result<()> {
-    let page = include_str!("../../../../docs/backends/redis.md");
+    let page = include_str!("../../../docs/backends/redis.md");
     let (_, rules) = page.split_once("ACL SETUSER ").context("the page has no rules")?;
     let rules = rules.split("```").next().unwrap_or_default().split_whitespace();
     let server = Server::start(Kind::Redis).await?;
