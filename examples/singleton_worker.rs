@@ -8,8 +8,7 @@ use std::time::Duration;
 
 use anyhow::{Context, ensure};
 use fenced_store::ErrorKind::OutcomeUnknown;
-use fenced_store::{Claim, Fenced, MemoryDb, Result, Store};
-use lock_core::{Locks, Memory};
+use fenced_store::{Claim, Fenced, Locks, Memory, MemoryDb, Result, Store};
 use tokio::sync::mpsc::{Sender, channel};
 
 const LOCK: &str = "jobs/outbox";
@@ -34,18 +33,17 @@ async fn worker(
 }
 
 async fn lead(fenced: &Fenced<MemoryDb>, name: char, report: &Sender<(char, i64)>) -> Result<()> {
-    let guard = fenced.locks().lock(LOCK).await?;
-    let claim = fenced.claim(guard.token()).await?;
-    println!("{name} leads, with token {}", guard.token().number());
+    let mut held = fenced.lock(LOCK).await?;
+    println!("{name} leads, with token {}", held.tokens()[0].number());
     // The signal saves wasted work. It is the claim that keeps a late write out.
     tokio::select! {
-        () = guard.lost() => Ok(()),
-        Err(error) = process(claim, name, report) => Err(error),
+        () = held.lost() => Ok(()),
+        Err(error) = process(&mut held, name, report) => Err(error),
     }
 }
 
 async fn process(
-    mut claim: Claim<MemoryDb>,
+    claim: &mut Claim<MemoryDb>,
     name: char,
     report: &Sender<(char, i64)>,
 ) -> Result<Infallible> {

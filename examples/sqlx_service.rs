@@ -4,8 +4,7 @@
 //! `cargo run --example sqlx_service`
 
 use anyhow::{Result, ensure};
-use fenced_store::{Fenced, Store};
-use lock_core::Locks;
+use fenced_store::{Fenced, Locks, Store};
 use sqlx::{Sqlite, SqliteExecutor, SqlitePool};
 use tokio::task::JoinSet;
 

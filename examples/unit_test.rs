@@ -2,8 +2,7 @@
 //!
 //! `cargo test --example unit_test`
 
-use fenced_store::{ErrorKind, Fenced, MemoryDb, Result, Store};
-use lock_core::{Locks, Memory};
+use fenced_store::{ErrorKind, Fenced, Locks, Memory, MemoryDb, Result, Store};
 
 /// The code under test: books a seat once the card is accepted. Returns whether it was free.
 async fn book(fenced: &Fenced<MemoryDb>, customer: i64, check_card: impl Future) -> Result<bool> {

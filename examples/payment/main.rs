@@ -12,8 +12,7 @@ mod provider;
 mod tests;
 
 use anyhow::{Result, ensure};
-use fenced_store::{Claim, Fenced, Store};
-use lock_core::Locks;
+use fenced_store::{Claim, Fenced, Locks, Store};
 use sqlx::{Sqlite, SqlitePool};
 
 use self::provider::Provider;

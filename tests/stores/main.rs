@@ -23,6 +23,7 @@ mod pools;
 mod processes;
 mod reads;
 mod restores;
+mod retrying;
 mod schemas;
 mod settings;
 mod setup;
@@ -57,6 +58,7 @@ fn register<DB: Sql>(suite: &mut Suite) {
     failover::register::<DB>(suite);
     commits::register::<DB>(suite);
     reads::register::<DB>(suite);
+    retrying::register::<DB>(suite);
     restores::register::<DB>(suite);
     settings::register::<DB>(suite);
     logs::register::<DB>(suite);

@@ -334,3 +334,43 @@ impl Open<MemoryDb> for Lossy<Box<dyn Open<MemoryDb>>> {
         self.0.rollback().await
     }
 }
+
+#[derive(Debug, thiserror::Error)]
+enum TicketError {
+    #[error("seat {0} does not exist")]
+    NoSuchSeat(i64),
+    #[error(transparent)]
+    Fenced(#[from] Error),
+}
+
+struct Seats;
+
+impl Handler<MemoryDb, TicketError> for Seats {
+    type Request = i64;
+    type Reply = ();
+
+    async fn handle<'c>(
+        &self,
+        claim: &'c mut Claim<MemoryDb>,
+        seats: &[i64],
+    ) -> Result<(Transaction<'c, MemoryDb>, Vec<()>), TicketError> {
+        let mut tx = claim.begin().await?;
+        for &seat in seats {
+            if seat < 0 {
+                return Err(TicketError::NoSuchSeat(seat));
+            }
+            tx.set(format!("seat {seat}"), 1);
+        }
+        Ok((tx, vec![(); seats.len()]))
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_handlers_own_error_reaches_the_request_at_fault_alone() {
+    let world = World::default();
+    world.db.inject(fenced_store::Fault::Stale);
+    let batcher = BatcherBuilder::new().attempts(2).build(world.process().await, Seats);
+    let replies = join_all([1, -2, 3].map(|seat| batcher.submit(["hall"], seat))).await;
+    assert!(matches!(replies[..], [Ok(()), Err(TicketError::NoSuchSeat(-2)), Ok(())]));
+    assert_eq!(world.db.snapshot().len(), 2);
+}

@@ -5,8 +5,10 @@
 mod batcher;
 #[cfg(feature = "axum")]
 mod fence_layer;
+mod held;
 #[cfg(feature = "axum")]
 mod lock_layer;
+mod retrying;
 
 use fenced_store::{Fenced, MemoryDb, Store};
 use lock_core::{Locks, Memory};
