@@ -18,7 +18,7 @@ use crate::{
     service::Reply,
 };
 
-/// A run ends early with this many, which take about 2 GB to check.
+/// A run ends early with this many, which bounds its memory and the time that the audit takes.
 const MOST_OPERATIONS: usize = 1_000_000;
 /// The failures that promise that nothing was written.
 const HARMLESS: [&str; 5] =
