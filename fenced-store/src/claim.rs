@@ -135,6 +135,13 @@ impl<DB: Database> Claim<DB> {
         open
     }
 
+    /// Once work has failed: the error to report instead, if its SQL had ended the transaction that
+    /// it dropped. The work's own error would pass for "nothing was written".
+    pub(crate) async fn dropped_unguarded(&self) -> Option<Error> {
+        let error = self.journal.await_ending(&*self.store.runtime).await?;
+        (error.kind() == crate::ErrorKind::OutcomeUnknown).then_some(error)
+    }
+
     pub(crate) fn namespace(&self) -> &Namespace {
         self.tokens[0].namespace()
     }

@@ -108,7 +108,12 @@ impl<DB: Database> Fenced<DB> {
         let held = self.hold(Name::sorted(names), self.wait);
         async move {
             let mut held = held.await?;
-            let outcome = work(&mut held).await;
+            let mut outcome = work(&mut held).await;
+            if outcome.is_err()
+                && let Some(unguarded) = held.dropped_unguarded().await
+            {
+                outcome = Err(unguarded.into());
+            }
             held.finish().await;
             outcome
         }

@@ -4,11 +4,16 @@
 //! the work can be repeated is therefore decided from here.
 
 use std::sync::Arc;
+use std::time::Duration;
 
+use lock_core::runtime::Runtime;
 use parking_lot::Mutex;
 
 use crate::storage::Watch;
 use crate::{Error, ErrorKind, Result};
+
+/// Above the time that a store takes to give up on a rollback.
+const ENDING_TIMEOUT: Duration = Duration::from_secs(6);
 
 /// Clones share their contents, so that one can be kept when the claim is given away.
 #[derive(Clone, Default)]
@@ -115,15 +120,16 @@ impl Journal {
         entries.unknown.clone()
     }
 
-    /// Once the work has returned: how Fenced's latest call failed, or else what had befallen the
-    /// read or transaction that the work dropped.
-    pub async fn take_failure(&self) -> Option<Error> {
-        let watch = self.0.lock().watch.take();
-        if let Some(watch) = watch
-            && let Some(error) = watch.await
-        {
-            self.failed(&error);
-        }
+    /// Once the work has returned: what had befallen the read or transaction that it dropped.
+    pub async fn await_ending(&self, runtime: &dyn Runtime) -> Option<Error> {
+        let watch = self.0.lock().watch.take()?;
+        let error = runtime.timeout(ENDING_TIMEOUT, watch).await??;
+        self.failed(&error);
+        Some(error)
+    }
+
+    /// How the latest of Fenced's own calls failed, if it did.
+    pub fn take_failure(&self) -> Option<Error> {
         self.0.lock().failure.take()
     }
 }

@@ -57,7 +57,7 @@ impl<DB: Database> Transaction<'_, DB> {
     /// background.
     ///
     /// [`OutcomeUnknown`](ErrorKind::OutcomeUnknown) means that your own SQL had ended the
-    /// transaction, behind a pooler, where later statements may have landed.
+    /// transaction, and that later statements may have landed.
     pub async fn rollback(self) -> Result<()> {
         let rolled_back = within(&*self.claim.store.runtime, self.open.rollback()).await;
         rolled_back.inspect_err(|error| self.claim.journal.failed(error))

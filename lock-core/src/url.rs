@@ -236,6 +236,10 @@ impl Url {
             let (key, value) = (pair.split_once('='))
                 .ok_or_else(|| Error::invalid("each URL parameter is written key=value"))?;
             let key = decode(key)?.to_ascii_lowercase();
+            // A driver would quote the value that it cannot read, and with it the password.
+            if value.to_ascii_lowercase().contains("password=") {
+                return Err(Error::invalid("the URL's parameters are separated by `&`"));
+            }
             if params.insert(key.clone(), decode(value)?).is_some() {
                 return Err(Error::invalid(format!("the URL parameter {key:?} is given twice")));
             }

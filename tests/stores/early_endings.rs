@@ -4,7 +4,7 @@ use anyhow::{Result, ensure};
 use fenced_conformance::stores::{fails, token};
 use fenced_store::{
     ErrorKind::{Other, OutcomeUnknown},
-    Store, Transaction,
+    Fenced, Locks, Store, Transaction,
 };
 use fenced_tests::{
     runner::{Need, Suite},
@@ -27,6 +27,8 @@ pub fn register(suite: &mut Suite) {
             nothing_lands_through_a_script_that_ends_the_transaction,
             nothing_lands_through_a_helper_that_retries_its_begin,
             every_way_out_leaves_the_session_as_it_was,
+            a_script_that_overrides_the_guard_is_an_unknown_outcome,
+            a_transaction_may_set_a_role_that_knows_nothing_of_the_store,
         ]
     );
     let needs = [Kind::Postgres.into(), Need::Program("pgbouncer")];
@@ -108,6 +110,37 @@ async fn every_way_out_leaves_the_session_as_it_was(place: Place<Postgres>) -> R
         run::<Postgres>(&mut *pool.acquire().await?, &read_only).await?;
     }
     Ok(())
+}
+
+async fn a_script_that_overrides_the_guard_is_an_unknown_outcome(
+    place: Place<Postgres>,
+) -> Result<()> {
+    let fenced = Fenced::new(Locks::connect("memory://").await?, place.store().await?);
+    let script = format!("ROLLBACK; BEGIN READ WRITE; {WRITE}; COMMIT; SELECT 1 / 0");
+    for rolls_back in [true, false] {
+        place.link.execute("DELETE FROM cells").await?;
+        let outcome = fenced.run("a", async |claim| {
+            let mut tx = claim.begin().await?;
+            let failed = run::<Postgres>(&mut tx, &script).await.map(drop);
+            if rolls_back { tx.rollback().await } else { failed }
+        });
+        fails(OutcomeUnknown, outcome.await)?;
+        place.expect(&[("late", 1)]).await?;
+    }
+    Ok(())
+}
+
+async fn a_transaction_may_set_a_role_that_knows_nothing_of_the_store(
+    place: Place<Postgres>,
+) -> Result<()> {
+    place.as_user("tenant", "ALL", &[]).await?;
+    let private = Place::<Postgres>::at(place.link.clone().param("fenced_schema", "private"));
+    let mut claim = private.store().await?.claim(token("a", 1)?).await?;
+    let mut tx = claim.begin().await?;
+    let script = format!("SET LOCAL ROLE {}_tenant; {WRITE}", place.link.database_name());
+    run::<Postgres>(&mut tx, &script).await?;
+    tx.commit().await?;
+    place.expect(&[("late", 1)]).await
 }
 
 async fn what_may_have_landed_is_an_unknown_outcome(place: Place<Postgres>) -> Result<()> {

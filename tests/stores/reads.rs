@@ -8,7 +8,7 @@ use fenced_store::{ErrorKind::Stale, Isolation, Store};
 use fenced_tests::{eventually, runner::Suite, servers::Kind};
 use sqlx::{Sqlite, SqlitePool};
 
-use crate::place::{Place, Sql, get, set, stage};
+use crate::place::{Place, Sql, get, run, set, stage};
 
 pub fn register<DB: Sql>(suite: &mut Suite) {
     cases!(suite, DB, [an_open_read_holds_up_no_one_and_keeps_its_view, a_read_refuses_writes]);
@@ -55,6 +55,8 @@ async fn a_read_refuses_writes<DB: Sql>(place: Place<DB>) -> Result<()> {
     let pool = place.pool(1).await?;
     let mut claim = Store::new(pool.clone()).await?.claim(token("a", 1)?).await?;
     ensure!(set::<DB>(&mut *claim.read().await?, "read", 1).await.is_err());
+    let script = "COMMIT; INSERT INTO cells VALUES ('read', 1)";
+    ensure!(run::<DB>(&mut *claim.read().await?, script).await.is_err());
     set::<DB>(&mut *pool.acquire().await?, "plain", 1).await?;
     place.expect(&[("read", 0), ("plain", 1)]).await
 }
@@ -72,8 +74,8 @@ async fn a_read_adds_one_round_trip<DB: Sql>(place: Place<DB>) -> Result<()> {
     let middle = requests().await?;
     get::<DB>(&mut *claim.read().await?, "a").await?;
     let (plain, guarded) = (middle - start, requests().await? - middle);
-    // On MySQL the read's ROLLBACK cannot share the pool's ping. No caller waits for either.
-    let background = u64::from(DB::KIND == Kind::MySql);
+    // On MySQL the read's end cannot share the pool's ping. No caller waits for either.
+    let background = if DB::KIND == Kind::MySql { 2 } else { 0 };
     ensure!(guarded <= plain + 1 + background, "{guarded} round trips, against {plain}");
     Ok(())
 }

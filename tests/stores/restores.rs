@@ -20,7 +20,11 @@ pub fn register<DB: Sql>(suite: &mut Suite) {
     }
     let name = format!("{kind}::no_holder_carries_on_after_the_servers_files_are_rolled_back");
     suite.case(name, &[kind.into()], no_holder_carries_on_after_a_roll_back::<DB>);
-    cases!(suite, DB, [a_restored_dump_ends_every_claim]);
+    cases!(
+        suite,
+        DB,
+        [a_restored_dump_ends_every_claim, revoking_evicts_whichever_server_took_the_claim]
+    );
     if kind == Kind::Postgres {
         let name = "postgres::a_hidden_timeline_is_replaced_by_the_start_time_or_refused";
         suite.case(name, &[kind.into()], a_hidden_timeline_is_replaced_or_refused);
@@ -31,7 +35,8 @@ async fn no_holder_carries_on_after_a_roll_back<DB: Sql>() -> Result<()> {
     let server = Server::start(DB::KIND).await?;
     let place = Place::<DB>::create(server.link()).await?;
     let store = place.store().await?;
-    let mut claim = store.claim(token("a", 1)?).await?;
+    let old = token("a", 1)?;
+    let mut claim = store.claim(&old).await?;
     let [data, snapshot] = ["data", "snapshot"].map(|name| server.directory().join(name));
     server.stop().await?;
     ensure!(Command::new("cp").arg("-a").args([&data, &snapshot]).status()?.success());
@@ -45,6 +50,7 @@ async fn no_holder_carries_on_after_a_roll_back<DB: Sql>() -> Result<()> {
 
     place.expect(&[("debit", 0)]).await?;
     says(&fails(Stale, claim.begin().await)?, "lost commits")?;
+    fails(Stale, store.resume(&old).await)?;
     stage(&mut store.claim(token("a", 2)?).await?, "next").await?.commit().await?;
     Ok(())
 }
@@ -89,6 +95,21 @@ async fn a_restored_dump_ends_every_claim<DB: Sql>(place: Place<DB>) -> Result<(
     fails(Stale, claim.read().await)?;
     stage(&mut store.claim(token("a", 2)?).await?, "next").await?.commit().await?;
     Ok(())
+}
+
+/// An instance of release 0.1 leaves the incarnation as it finds it, and does not look at it.
+async fn revoking_evicts_whichever_server_took_the_claim<DB: Sql>(place: Place<DB>) -> Result<()> {
+    let (store, old) = (place.store().await?, token("a", 1)?);
+    let mut claim = store.claim(&old).await?;
+    let tx = stage(&mut claim, "a").await?;
+    // The row is locked, so it is the server that has to look different.
+    place.link.execute(match DB::KIND {
+        Kind::Postgres => "CREATE OR REPLACE FUNCTION fenced_incarnation() RETURNS text LANGUAGE sql AS $$ SELECT 'other' $$",
+        _ => "RENAME TABLE fenced_store_version TO v; CREATE VIEW fenced_store_version AS SELECT * FROM v",
+    }).await?;
+    store.admin().revoke(&old).await?;
+    ensure!(tx.commit().await.is_err());
+    place.expect(&[("a", 0)]).await
 }
 
 async fn a_hidden_timeline_is_replaced_or_refused() -> Result<()> {

@@ -30,6 +30,7 @@ pub fn register(suite: &mut Suite) {
             a_named_schema_has_fences_of_its_own,
             a_schemas_name_is_text_and_is_read_as_sql_would,
             a_protected_table_accepts_its_own_store_alone,
+            a_renamed_schema_keeps_its_fences,
             older_routines_are_replaced_and_newer_ones_are_kept,
         ]
     );
@@ -159,6 +160,14 @@ async fn a_protected_table_accepts_its_own_store_alone(place: Place<Postgres>) -
     Ok(())
 }
 
+async fn a_renamed_schema_keeps_its_fences(place: Place<Postgres>) -> Result<()> {
+    drop(place.in_schema("before").store().await?.claim(token("a", 2)?).await?);
+    place.link.execute(r#"ALTER SCHEMA before RENAME TO "After all""#).await?;
+    let store = place.store().await?;
+    fails(Stale, store.claim(token("a", 1)?).await)?;
+    Ok(store.claim(token("a", 3)?).await?.begin().await?.commit().await?)
+}
+
 async fn older_routines_are_replaced_and_newer_ones_are_kept(place: Place<Postgres>) -> Result<()> {
     let pool = place.pool(1).await?;
     let mut claim = place.store().await?.claim(token("a", 1)?).await?;
@@ -166,7 +175,7 @@ async fn older_routines_are_replaced_and_newer_ones_are_kept(place: Place<Postgr
     for (version, is_kept) in [(1, false), (99, true)] {
         let lax = format!(
             "CREATE OR REPLACE FUNCTION fenced_enter(token text) RETURNS void LANGUAGE plpgsql \
-             AS $$ BEGIN /* The store's routines are at version {version}. */ END $$"
+             SET search_path = public, pg_temp AS $$ BEGIN /* The store's routines are at version {version}. */ END $$"
         );
         place.link.execute(&lax).await?;
         ensure!((sql::installed(&pool).await? == Installed::Current) == is_kept);

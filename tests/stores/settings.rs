@@ -40,7 +40,7 @@ async fn a_sessions_settings_change_no_result<DB: Sql>(place: Place<DB>) -> Resu
     let settings: &[&str] = match DB::KIND {
         Kind::Sqlite => &["CREATE TEMP TABLE fenced_fences (x); CREATE TEMP TABLE fenced_jobs (x)"],
         Kind::Postgres => &[
-            "SET bytea_output = escape; SET standard_conforming_strings = off",
+            "SET bytea_output = escape; SET standard_conforming_strings = off; SET array_nulls = off",
             "SET default_transaction_isolation = serializable; SET default_transaction_deferrable = on",
         ],
         _ => &[
@@ -67,6 +67,7 @@ async fn a_sessions_settings_change_no_result<DB: Sql>(place: Place<DB>) -> Resu
         place.expect(&[(&key, 1)]).await?;
         drop(fenced.store().resume(guards.tokens()).await?);
 
+        odd.store().admin().revoke(&guards.tokens()[0]).await?;
         guards.release().await?;
         ensure!(odd.prune().await? == 2, "{setting}");
         fails(Stale, claim.read().await)?;

@@ -2,12 +2,8 @@
 
 use std::error::Error as StdError;
 use std::ops::Deref;
-use std::time::Duration;
 
 use crate::{Claim, Database, Error, ErrorKind};
-
-/// Above the time that a store takes to give up on a rollback.
-const WATCH_TIMEOUT: Duration = Duration::from_secs(6);
 
 /// An error type that work can return and still be retried: one that Fenced's errors convert into,
 /// and whose sources can be followed.
@@ -58,8 +54,8 @@ pub(crate) fn in_chain(error: &(dyn StdError + 'static)) -> Option<Error> {
 /// A variant with `#[error(transparent)]` leaves the very error that it wraps out of the chain, so
 /// the claim's journal fills in. It also knows better than the chain that a write may have landed.
 pub(crate) async fn diagnose<DB: Database>(claim: &Claim<DB>, in_chain: Option<Error>) -> Error {
-    let noted = claim.store.runtime.timeout(WATCH_TIMEOUT, claim.journal.take_failure()).await;
-    match (noted.flatten(), in_chain) {
+    claim.journal.await_ending(&*claim.store.runtime).await;
+    match (claim.journal.take_failure(), in_chain) {
         (Some(noted), _) if noted.kind() == ErrorKind::OutcomeUnknown => noted,
         (_, Some(error)) | (Some(error), None) => error,
         (None, None) => Error::new(ErrorKind::Other, "the work failed"),

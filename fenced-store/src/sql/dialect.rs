@@ -100,7 +100,7 @@ pub trait Dialect: sqlx::Database + Database<Connection = Conn<Self>> {
         format!("x'{}'", hex::encode(bytes))
     }
 
-    /// Makes the moves, and then reads as [`read_fences`](super::rows::read_fences) does.
+    /// Makes the moves, and then reads as [`read_moved`](super::rows::read_moved) does.
     fn advance(
         connection: &mut Conn<Self>,
         site: &Self::Site,

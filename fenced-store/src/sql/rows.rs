@@ -5,6 +5,7 @@ use std::collections::HashMap;
 use lock_core::{Finding, GrantId, Name, Namespace};
 
 use super::dialect::{Conn, Dialect, Row, list, row_of};
+use crate::storage::Move;
 use crate::{Fence, Result, Token};
 
 /// Reads one number, or 0 for `NULL`.
@@ -28,10 +29,31 @@ pub fn read_fences<'a, DB: Dialect>(
     namespace: &Namespace,
     names: impl ExactSizeIterator<Item = &'a Name>,
 ) -> String {
+    read::<DB>(site, namespace, names, "FALSE")
+}
+
+/// [`read_fences`] after `moves`. A revocation has to see the grant whichever server took it, or
+/// one that was skipped because the fence is in use would look as if it had been made.
+#[cfg_attr(not(any(feature = "mysql", feature = "sqlite")), allow(dead_code))]
+pub fn read_moved<DB: Dialect>(site: &DB::Site, namespace: &Namespace, moves: &[Move]) -> String {
+    let revocations = moves.iter().filter(|step| step.to.grant.is_none());
+    let revoked =
+        list(revocations, "", |step| format!("name = {} OR ", DB::bytes(step.name.as_bytes())));
+    read::<DB>(site, namespace, moves.iter().map(|step| &step.name), &(revoked + "FALSE"))
+}
+
+fn read<'a, DB: Dialect>(
+    site: &DB::Site,
+    namespace: &Namespace,
+    names: impl ExactSizeIterator<Item = &'a Name>,
+    shows_any_grant: &str,
+) -> String {
     let limit = names.len() + 1;
     let names = list(names, ", ", |name| DB::bytes(name.as_bytes()));
     let grant = match DB::INCARNATION {
-        Some(here) => format!("CASE WHEN incarnation = {here} THEN grant_id END"),
+        Some(here) => {
+            format!("CASE WHEN incarnation = {here} OR {shows_any_grant} THEN grant_id END")
+        }
         None => "grant_id".to_owned(),
     };
     format!(

@@ -139,7 +139,7 @@ fn explain<DB: Dialect>(error: Error) -> Error {
             error.context("another writer holds the SQLite file, and SQLite cannot evict it")
         }
         ErrorKind::Busy => {
-            error.context("the fence is locked, and what is not a stale holder is not evicted")
+            error.context("the fence is locked, and what is not a stale holder is not evicted (see `fencectl doctor`)")
         }
         _ => error,
     }
@@ -211,6 +211,12 @@ impl<DB: Dialect> Storage<DB> for SqlStorage<DB> {
             return Ok(Some(open));
         }
         if self.has_lost_commits(access).await? {
+            // Written down, so that the token cannot be resumed either.
+            for token in access.tokens {
+                let to = Fence { number: token.number(), grant: None };
+                let revocation = [Move { name: token.name().clone(), to }];
+                drop(self.advance(token.namespace(), &revocation, false).await);
+            }
             let message = "the claim is stale: the store has lost commits that were made under it";
             let names = access.tokens.iter().map(|token| token.name().clone()).collect();
             return Err(Error::new(ErrorKind::Stale, message).with_stale_names(names));

@@ -24,6 +24,8 @@ struct Active<DB: Dialect> {
     connection: Borrowed<DB>,
     guard: DB::Guard,
     site: DB::Site,
+    /// Whether it was sqlx that ended it, which sends a plain `ROLLBACK` and nothing more.
+    ended_by_driver: bool,
     runtime: Handle,
     /// Who to tell what a rollback in the background has found.
     watcher: Option<oneshot::Sender<Error>>,
@@ -43,6 +45,7 @@ impl<DB: Dialect> SqlTransaction<DB> {
             guard,
             site: site.clone(),
             runtime,
+            ended_by_driver: false,
             watcher: None,
             _writer: writer,
         })));
@@ -62,15 +65,32 @@ impl<DB: Dialect> SqlTransaction<DB> {
         self.0.as_mut().expect("the transaction is active until `self` is consumed")
     }
 
-    async fn end(&mut self) -> Result<Ending> {
-        let Active { connection, guard, .. } = self.active();
-        let ending = DB::rollback(connection.get_mut(), guard).await?;
+    /// Rolls back. Returns whether that has certainly undone everything.
+    async fn end(&mut self) -> Result<bool> {
+        let undone = self.active().rollback().await?;
         self.0.take().into_iter().for_each(Active::finish);
-        Ok(ending)
+        Ok(undone)
     }
 }
 
 impl<DB: Dialect> Active<DB> {
+    /// When a savepoint fails to begin or is cancelled, sqlx rolls back one level too many.
+    fn is_uncounted(&mut self) -> bool {
+        let uncounted = DB::TransactionManager::get_transaction_depth(self.connection.get()) == 0;
+        self.ended_by_driver |= uncounted;
+        uncounted
+    }
+
+    async fn rollback(&mut self) -> Result<bool> {
+        self.is_uncounted();
+        Ok(match DB::rollback(self.connection.get_mut(), &self.guard).await? {
+            Ending::Intact => true,
+            // A script may have gone on to ask for READ WRITE.
+            Ending::Early => self.ended_by_driver,
+            Ending::Unguarded => false,
+        })
+    }
+
     fn finish(self) {
         // With a savepoint that was leaked, one rollback would not square sqlx's count.
         if DB::TransactionManager::get_transaction_depth(self.connection.get()) <= 1 {
@@ -90,12 +110,11 @@ impl<DB: Dialect> Open<DB> for SqlTransaction<DB> {
     }
 
     fn connection_mut(&mut self) -> &mut Conn<DB> {
-        let connection = self.active().connection.get_mut();
-        // When a savepoint fails to begin or is cancelled, sqlx rolls back one level too many.
-        if DB::TransactionManager::get_transaction_depth(connection) == 0 {
-            DB::seal(connection);
+        let active = self.active();
+        if active.is_uncounted() {
+            DB::seal(active.connection.get_mut());
         }
-        connection
+        active.connection.get_mut()
     }
 
     async fn commit(mut self: Box<Self>) -> Result<()> {
@@ -106,7 +125,7 @@ impl<DB: Dialect> Open<DB> for SqlTransaction<DB> {
     }
 
     async fn rollback(mut self: Box<Self>) -> Result<()> {
-        if self.end().await? == Ending::Unguarded { Err(unguarded()) } else { Ok(()) }
+        if self.end().await? { Ok(()) } else { Err(unguarded()) }
     }
 
     fn watch(&mut self) -> Option<Watch> {
@@ -134,12 +153,12 @@ impl<DB: Dialect> Drop for SqlTransaction<DB> {
             let rollback = async {
                 // It costs no round trip, and shows a connection that was lost under a read.
                 active.connection.get_mut().flush().await?;
-                DB::rollback(active.connection.get_mut(), &active.guard).await
+                active.rollback().await
             };
             let news = match tokio::time::timeout(TIDY_TIMEOUT, rollback).await {
-                Ok(Ok(ending)) => {
+                Ok(Ok(undone)) => {
                     active.finish();
-                    (ending == Ending::Unguarded).then(unguarded)
+                    (!undone).then(unguarded)
                 }
                 Ok(Err(error)) => Some(error).filter(|it| it.kind() == ErrorKind::Unavailable),
                 Err(_) => None,

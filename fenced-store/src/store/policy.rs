@@ -127,7 +127,7 @@ fn blocked(moves: &[Move]) -> Error {
     Error::new(
         ErrorKind::Busy,
         format!(
-            "the fence of {names:?} is locked by a transaction that is not a stale holder's, so it is not evicted"
+            "the fence of {names:?} is locked by a transaction that is not a stale holder's, so it is not evicted (see `fencectl doctor`)"
         ),
     )
 }

@@ -133,7 +133,8 @@ impl Pair {
     /// Starts the old primary again, read-only and following nobody, so it keeps its old data.
     pub async fn revive_read_only(&self) -> Result<()> {
         self.replicator.demote(self.standby())?;
-        self.standby().restart().await
+        self.standby().restart().await?;
+        self.standby().settle_prepared().await
     }
 
     /// Replaces the standby's data with a copy of the primary's, and waits until it follows.

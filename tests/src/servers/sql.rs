@@ -94,6 +94,32 @@ impl Server {
         self.link().execute(sql).await
     }
 
+    /// Does what the docs ask of an operator after MariaDB has crashed: commits the prepared
+    /// transactions that are in the binary log, and rolls back the others.
+    pub async fn settle_prepared(&self) -> Result<()> {
+        if self.kind() != Kind::MySql {
+            return Ok(());
+        }
+        let link = self.link();
+        let prepared = link.query_rows("XA RECOVER").await?;
+        let logs =
+            if prepared.is_empty() { vec![] } else { link.query_rows("SHOW BINARY LOGS").await? };
+        for [_, _, _, id] in prepared {
+            let mut logged = false;
+            for [log] in &logs {
+                let log = std::fs::read(self.directory().join("data").join(log))?;
+                logged |= String::from_utf8_lossy(&log).contains(&id);
+            }
+            let verdict = if logged { "COMMIT" } else { "ROLLBACK" };
+            match self.execute(&format!("SET sql_log_bin = 0; XA {verdict} '{id}'")).await {
+                // It was a live session's, in the middle of its commit.
+                Err(error) if error.to_string().contains("XAER_NOTA") => {}
+                settled => settled?,
+            }
+        }
+        Ok(())
+    }
+
     pub(super) async fn query_text(&self, sql: &str) -> Result<String> {
         self.link().query_text(sql).await
     }

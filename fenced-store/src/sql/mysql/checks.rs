@@ -91,7 +91,32 @@ pub(super) async fn all(connection: &mut MySqlConnection, site: &Site) -> Result
     for (condition, holds, fails) in checks {
         findings.push(finding::<MySql>(connection, &condition, holds, fails).await?);
     }
+    findings.extend(stranded(connection).await);
     Ok(findings)
+}
+
+/// Guarded transactions that a crash has left prepared. A live one is prepared while it waits for
+/// the log or for a replica, so it takes two looks. MySQL shows them to privileged users alone.
+async fn stranded(connection: &mut MySqlConnection) -> Option<Finding> {
+    let mut prepared = async || {
+        let rows = connection.fetch_all(sqlx::raw_sql("XA RECOVER")).await.unwrap_or_default();
+        let ids = rows.iter().filter_map(|row| row.try_get_unchecked::<String, _>(3).ok());
+        ids.filter(|id| id.starts_with("fenced.")).collect::<Vec<_>>()
+    };
+    let mut ids = prepared().await;
+    if !ids.is_empty() {
+        tokio::time::sleep(std::time::Duration::from_secs(1)).await;
+        let later = prepared().await;
+        ids.retain(|id| later.contains(id));
+    }
+    (!ids.is_empty()).then(|| {
+        Finding::problem(
+            "transactions",
+            format!("these are prepared, as after a crash, and keep their fences locked: {ids:?}"),
+            "unless they wait for a replica, run SET sql_log_bin = 0, and XA COMMIT each id that is \
+             in the binary log; XA ROLLBACK the others",
+        )
+    })
 }
 
 /// A condition. MariaDB counts its replicas for anyone, and MySQL lists them with a privilege.

@@ -2,7 +2,12 @@
 //!
 //! It is an XA transaction, committed in one phase. After a deadlock or DDL, an ordinary one would
 //! be over and the next statement would commit by itself, unguarded. In XA the server refuses both
-//! the DDL and that statement. Some servers need a [`plain`] transaction instead.
+//! the DDL and that statement.
+//!
+//! That has a price. With a binary log even such a commit prepares first, and if MariaDB crashes at
+//! that point it leaves the transaction prepared, with its rows locked. Only the log says whether it
+//! should commit, so the transaction puts its id there for an operator to find. An ordinary
+//! transaction would recover by itself, but after a deadlock nothing could stop a `COMMIT`.
 //!
 //! Its row locks are what make it safe. It also takes two named locks per token, its *marks*: one
 //! for the lock name, by which a successor finds it without the PROCESS privilege, and one for the
@@ -13,12 +18,12 @@ use sqlx::{AssertSqlSafe, MySql, MySqlConnection, SqlSafeStr};
 use sqlx_core::transaction::TransactionManager;
 
 use super::site::Site;
-use super::{plain, reported, sort};
-use crate::sql::dialect::{Dialect, Ending, level, list};
-use crate::sql::errors::{ENDED_EARLY, unguarded, unknown_outcome};
+use super::{reported, sort};
+use crate::sql::dialect::{Dialect, level, list};
+use crate::sql::errors::{ENDED_EARLY, unknown_outcome};
 use crate::sql::rows::{claim_of, number_in, select_number};
 use crate::storage::Access;
-use crate::{Error, ErrorKind, Result, Token};
+use crate::{ErrorKind, Result, Token};
 
 const SUBQUERY_HAS_TWO_ROWS: u16 = 1242;
 const WRONG_XA_STATE: u16 = 1399;
@@ -29,8 +34,6 @@ pub struct Guard {
     xid: String,
     /// Expressions for the named locks, in the order of taking. A read takes none.
     marks: Vec<String>,
-    /// If it is a plain transaction, the `FROM` clause of one of its fences.
-    plain: Option<String>,
 }
 
 impl Guard {
@@ -41,11 +44,11 @@ impl Guard {
         };
         let marks = access.tokens.iter().filter(|_| !access.read_only).flat_map(marks).collect();
         let xid = format!("'fenced.{:032x}'", lock_core::runtime::tokio().random());
-        Self { site: site.clone(), xid, marks, plain: None }
+        Self { site: site.clone(), xid, marks }
     }
 
     pub(super) async fn enter(
-        &mut self,
+        &self,
         connection: &mut MySqlConnection,
         Access { tokens, read_only, isolation, commits }: Access<'_>,
     ) -> Result<bool> {
@@ -58,11 +61,12 @@ impl Guard {
         );
         if read_only {
             // The caller's statements share the snapshot in which the fences matched. An abandoned
-            // transaction is ended first, as the level cannot be set inside one.
+            // transaction is ended first, as no other can start inside it.
             let sql = format!(
-                "{preamble} ROLLBACK; SET TRANSACTION ISOLATION LEVEL REPEATABLE READ; \
-                 START TRANSACTION READ ONLY; \
-                 SELECT (SELECT 1 UNION ALL SELECT 2 FROM DUAL WHERE NOT {all_current}) LIMIT 1"
+                "{preamble} ROLLBACK; SET TRANSACTION ISOLATION LEVEL REPEATABLE READ, READ ONLY; \
+                 XA START {}; \
+                 SELECT (SELECT 1 UNION ALL SELECT 2 FROM DUAL WHERE NOT {all_current}) LIMIT 1",
+                self.xid
             );
             return match begin(connection, sql).await {
                 Err(error) if reported(&error) == Some(SUBQUERY_HAS_TWO_ROWS) => Ok(false),
@@ -73,46 +77,29 @@ impl Guard {
         // Whoever is stale already takes no lock, so it never waits for its successor. This read
         // comes before the transaction, where it cannot fix a snapshot too early.
         let take_marks = list(&self.marks, " AND ", |mark| format!("GET_LOCK({mark}, 1)"));
-        let marked = format!("IF({all_current}, {take_marks}, 0) * (1 + {})", plain::NEEDED);
-        let marked = number_in(MySql::run(connection, preamble + &select_number(&marked)).await?.0);
+        let marked = preamble + &select_number(&format!("IF({all_current}, {take_marks}, 0)"));
+        if number_in(MySql::run(connection, marked).await?.0) == 0 {
+            return Ok(false);
+        }
+
         let level = isolation.map(|isolation| format!("SET TRANSACTION {}; ", level(isolation)));
-        let level = level.unwrap_or_default();
-        let start = match marked {
-            0 => return Ok(false),
-            1 => format!("{level}XA START {}", self.xid),
-            _ => {
-                let claim = claim_of::<MySql>(&tokens[0]);
-                self.plain = Some(format!("FROM {site}.fenced_fences WHERE {claim}"));
-                format!("{}; {level}{}", plain::SEAL, plain::BEGIN)
-            }
-        };
-        begin(connection, start).await?;
+        begin(connection, format!("{}XA START {}", level.unwrap_or_default(), self.xid)).await?;
 
         // A statement per row, or the optimiser might scan, and so lock, other names' rows.
         let lock = |token| {
             let claim = claim_of::<MySql>(token);
             format!(
-                "UPDATE {site}.fenced_fences FORCE INDEX (PRIMARY) SET commits = commits + 1 \
-                 WHERE {claim} AND {here}"
+                "UPDATE /* {} */ {site}.fenced_fences FORCE INDEX (PRIMARY) \
+                 SET commits = commits + 1 WHERE {claim} AND {here}",
+                self.xid
             )
         };
-        let statements = tokens.iter().map(lock).chain(self.plain.as_deref().map(plain::sign));
-        let (_, locked) = MySql::run(connection, list(statements, "; ", |sql| sql)).await?;
+        let (_, locked) = MySql::run(connection, list(tokens, "; ", lock)).await?;
         Ok(locked == tokens.len() as u64)
     }
 
     pub(super) async fn commit(&self, connection: &mut MySqlConnection) -> Result<()> {
-        // Either way the first step is a round trip of its own, so that an evicted holder learns for
-        // certain that it wrote nothing.
-        if let Some(fence) = &self.plain {
-            return match plain::ending(connection, fence).await? {
-                Ending::Intact => {
-                    self.end_plain(connection, "COMMIT").await.map_err(unknown_outcome)
-                }
-                Ending::Early => Err(Error::new(ErrorKind::Conflict, ENDED_EARLY)),
-                Ending::Unguarded => Err(unguarded()),
-            };
-        }
+        // A round trip of its own, so that an evicted holder learns for certain that it wrote nothing.
         MySql::run(connection, format!("XA END {}", self.xid)).await.map_err(
             |error| match reported(&error) {
                 Some(WRONG_XA_STATE) => error.recast(ErrorKind::Conflict, ENDED_EARLY),
@@ -123,16 +110,11 @@ impl Guard {
         MySql::run(connection, commit).await.map(drop).map_err(unknown_outcome)
     }
 
-    pub(super) async fn rollback(&self, connection: &mut MySqlConnection) -> Result<Ending> {
+    pub(super) async fn rollback(&self, connection: &mut MySqlConnection) -> Result<()> {
         if self.marks.is_empty() {
-            if MySqlTransactionManager::get_transaction_depth(connection) == 0 {
-                MySql::run(connection, "ROLLBACK".into()).await?;
-            }
-            return Ok(Ending::Intact);
-        }
-        if let Some(fence) = &self.plain {
-            let ending = plain::ending(connection, fence).await?;
-            return self.end_plain(connection, "ROLLBACK").await.map(|()| ending);
+            // If a read is in any other state, this fails and the connection is closed.
+            let sql = format!("XA END {0}; XA ROLLBACK {0}", self.xid);
+            return MySql::run(connection, sql).await.map(drop);
         }
         // Either may be refused, depending on how far the transaction got. If it is still open
         // after both, the server refuses the ROLLBACK too, and the connection is closed.
@@ -142,13 +124,7 @@ impl Guard {
                 _ => {}
             }
         }
-        MySql::run(connection, format!("ROLLBACK; {}", self.release_marks())).await?;
-        Ok(Ending::Intact)
-    }
-
-    async fn end_plain(&self, connection: &mut MySqlConnection, how: &str) -> Result<()> {
-        let sql = format!("{how}; {}; {}", plain::UNSEAL, self.release_marks());
-        MySql::run(connection, sql).await.map(drop)
+        MySql::run(connection, format!("ROLLBACK; {}", self.release_marks())).await.map(drop)
     }
 
     fn release_marks(&self) -> String {

@@ -5,7 +5,6 @@
 
 mod checks;
 mod guard;
-mod plain;
 mod site;
 
 use std::sync::LazyLock;
@@ -18,7 +17,7 @@ use self::guard::Guard;
 use self::site::Site;
 use super::dialect::{Dialect, Ending, Row, Versions, list, row_of, run_text};
 use super::errors::not_primary;
-use super::rows::{ending_of, read_fences, select_number};
+use super::rows::{ending_of, read_moved, select_number};
 use crate::storage::{Access, Move};
 use crate::{Database, Error, ErrorKind, Result};
 
@@ -133,7 +132,7 @@ impl Dialect for MySql {
         ));
         // sqlx can pool a connection in the middle of a transaction, which would hold all this back.
         statements.push("COMMIT".to_owned());
-        statements.push(read_fences::<Self>(site, namespace, moves.iter().map(|step| &step.name)));
+        statements.push(read_moved::<Self>(site, namespace, moves));
         let sql = Self::preamble(site)? + &impatiently(&statements.join(";\n"));
         Ok(Self::run(connection, sql).await?.0)
     }
@@ -201,7 +200,7 @@ impl Dialect for MySql {
     }
 
     async fn rollback(connection: &mut MySqlConnection, guard: &Guard) -> Result<Ending> {
-        guard.rollback(connection).await
+        guard.rollback(connection).await.map(|()| Ending::Intact)
     }
 }
 

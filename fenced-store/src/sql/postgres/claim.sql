@@ -37,7 +37,7 @@ BEGIN
         CONTINUE WHEN FOUND;
 
         RETURN QUERY
-        SELECT name, number, CASE incarnation WHEN here THEN grant_id END
+        SELECT name, number, CASE WHEN incarnation = here OR grants[i] IS NULL THEN grant_id END
         FROM fenced_fences WHERE namespace = space AND name = names[i];
         CONTINUE WHEN FOUND;
 

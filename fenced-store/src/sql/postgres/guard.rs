@@ -26,6 +26,10 @@ const NO_TRANSACTION: &str = "25P01";
 const FAILED_TRANSACTION: &str = "25P02";
 const NO_SUCH_CURSOR: &str = "34000";
 
+/// Undoes `fenced_seal`, and counts 1 if that had done anything. It resets the setting if it can, so
+/// that the session follows the server when that is made read-only.
+const UNSEAL: &str = include_str!("unseal.sql");
+
 /// Only a dead connection fails this often, and nothing lands through that.
 const QUEUE_ATTEMPTS: usize = 8;
 
@@ -46,15 +50,17 @@ impl Guard {
             list(tokens, ",", |token| ending_of::<Postgres>(token.grant())),
             !read_only,
         );
+        let cursor = format!(
+            "DECLARE fenced_guard CURSOR WITH HOLD FOR SELECT {site}.fenced_forbid_commit()"
+        );
         let sql = match read_only {
             // The caller's statements share the snapshot in which the fences matched.
-            true => {
-                format!("BEGIN ISOLATION LEVEL REPEATABLE READ; {admit}; SET TRANSACTION READ ONLY")
-            }
+            true => format!(
+                "BEGIN ISOLATION LEVEL REPEATABLE READ; {admit}; SET TRANSACTION READ ONLY; {cursor}"
+            ),
             // The seal is committed, to outlast a ROLLBACK. The chained transaction may still write.
             false => format!(
-                "BEGIN DEFERRABLE {}; SELECT {site}.fenced_seal(); COMMIT AND CHAIN; {admit}; \
-                 DECLARE fenced_guard CURSOR WITH HOLD FOR SELECT {site}.fenced_forbid_commit()",
+                "BEGIN DEFERRABLE {}; SELECT {site}.fenced_seal(); COMMIT AND CHAIN; {admit}; {cursor}",
                 isolation.map_or("", level),
             ),
         };
@@ -71,8 +77,7 @@ impl Guard {
         // The COMMIT of a failed transaction reports success, but CLOSE fails in it, and in any
         // other than the one that entered. AND CHAIN leaves an empty transaction for the ROLLBACK
         // that sqlx is owed, which would otherwise draw a warning.
-        let site = &self.site;
-        let sql = format!("CLOSE fenced_guard; SELECT {site}.fenced_unseal(); COMMIT AND CHAIN");
+        let sql = format!("CLOSE fenced_guard; {UNSEAL}; COMMIT AND CHAIN");
         let (mut results, mut closed) =
             (connection.fetch_many(sqlx::raw_sql(AssertSqlSafe(sql))), false);
         let error = loop {
@@ -106,8 +111,7 @@ impl Guard {
         }
         let counted = PgTransactionManager::get_transaction_depth(connection) > 0;
         let state = select_number(&format!(
-            "{}.fenced_unseal()::int + 2 * current_setting('transaction_deferrable')::boolean::int",
-            self.site
+            "({UNSEAL}) + 2 * current_setting('transaction_deferrable')::boolean::int"
         ));
         let chain = if counted { "AND CHAIN" } else { "" };
         let mut stand_in = if counted { "" } else { "BEGIN NOT DEFERRABLE;" };

@@ -84,15 +84,15 @@ impl Dialect for Postgres {
         // The grant ids go ahead, in a statement that sqlx does not log and that neither waits nor
         // fails. It locks nothing, so a client that freezes after it is in no one's way.
         let grant = |step: &Move| match step.to.grant {
-            Some(grant) => format!(r"\\\\x{grant}"),
-            None => "NULL".to_owned(),
+            Some(grant) => format!(r"\\x{grant}"),
+            None => "-".to_owned(),
         };
         let grants = list(moves, ",", grant);
-        begin(connection, format!("BEGIN {SETTINGS} SET LOCAL fenced.grants = E'{{{grants}}}'"))
+        begin(connection, format!("BEGIN {SETTINGS} SET LOCAL fenced.grants = E'{grants}'"))
             .await?;
         let sql = format!(
             "SELECT * FROM {site}.fenced_advance('{namespace}', ARRAY[{}], ARRAY[{}]::bigint[], \
-             current_setting('fenced.grants')::bytea[], {wait}); COMMIT AND CHAIN",
+             string_to_array(current_setting('fenced.grants'), ',', '-')::bytea[], {wait}); COMMIT AND CHAIN",
             list(moves, ",", |step| Self::bytes(step.name.as_bytes())),
             list(moves, ",", |step| step.to.number.to_string()),
         );

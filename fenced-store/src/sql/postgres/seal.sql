@@ -4,11 +4,12 @@
 -- A held cursor runs at commit. One over this function fails every commit until it is closed.
 CREATE OR REPLACE FUNCTION fenced_forbid_commit() RETURNS void LANGUAGE plpgsql AS $$
 BEGIN
-    RAISE 'a guarded transaction cannot be committed by a SQL statement, and was rolled back'
+    RAISE 'a guarded read or transaction cannot be committed by a SQL statement, and was rolled back'
     USING ERRCODE = 'invalid_transaction_termination';
 END $$;
 
 -- Makes the session's later transactions read-only, so that nothing lands after a ROLLBACK.
+-- The guard undoes it with a plain statement, which works whatever role the caller has set by then.
 --
 -- A pooler would pass that on to other clients, so it is for direct connections. There the driver's
 -- start-up parameter reaches the server as the client's. The answer is kept, as it is slow to get.
@@ -29,20 +30,7 @@ BEGIN
     END IF;
 END $$;
 
--- Undoes fenced_seal, and returns whether that had done anything.
-CREATE OR REPLACE FUNCTION fenced_unseal() RETURNS boolean LANGUAGE plpgsql AS $$
-DECLARE
-    overridden constant boolean := nullif(current_setting('fenced.sealed', true), '');
-BEGIN
-    IF overridden IS NOT NULL THEN
-        -- A reset, if it can be, so that the session follows the server when that is made read-only.
-        PERFORM set_config('default_transaction_read_only', CASE WHEN overridden THEN 'off' END, false),
-            set_config('fenced.sealed', '', false);
-    END IF;
-    RETURN overridden IS NOT NULL;
-END $$;
-
 -- These give a role nothing that it lacks, and the functions that it was granted rely on them.
 GRANT EXECUTE ON FUNCTION
-    fenced_incarnation, fenced_durably, fenced_admit, fenced_forbid_commit, fenced_seal, fenced_unseal
+    fenced_incarnation, fenced_durably, fenced_admit, fenced_forbid_commit, fenced_seal
 TO PUBLIC;

@@ -14,7 +14,7 @@ use sqlx::{AssertSqlSafe, Sqlite, SqliteConnection};
 use self::guard::Guard;
 use self::site::Site;
 use super::dialect::{Dialect, Ending, Row, Versions, list, run_text};
-use super::rows::{number, read_fences, select_number};
+use super::rows::{number, read_moved, select_number};
 use crate::storage::{Access, Move};
 use crate::{Database, Error, Result};
 
@@ -108,7 +108,7 @@ impl Dialect for Sqlite {
 
         let restore = flush_commits(connection).await?;
         let advanced = advance.persistent(false).execute(&mut *connection).await;
-        let read = read_fences::<Self>(site, namespace, moves.iter().map(|step| &step.name));
+        let read = read_moved::<Self>(site, namespace, moves);
         let rows = Self::run(connection, format!("{restore}; {read}")).await;
         advanced?;
         site.is_in_place()?;

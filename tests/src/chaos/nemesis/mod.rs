@@ -271,6 +271,7 @@ async fn restart(servers: &[Server], crash: bool) -> Result<bool> {
         if crash { server.kill().await? } else { server.stop().await? }
     }
     try_join_all(servers.iter().map(Server::restart)).await?;
+    try_join_all(servers.iter().map(Server::settle_prepared)).await?;
     Ok(true)
 }
 
