@@ -2,7 +2,7 @@
 //!
 //! They stand in for the store's fences, so the locks, the batcher and the rules above them are
 //! the same code under every guard. In both, a claim succeeds and records nothing. A third
-//! control, the unguarded read, keeps the real store and is one branch in the clerk.
+//! control, the unguarded read, keeps the real store and is one branch in the handler.
 
 use std::sync::Arc;
 

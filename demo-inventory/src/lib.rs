@@ -31,17 +31,19 @@
 //! # Ok(()) }
 //! ```
 
-mod clerk;
 pub mod cli;
 mod config;
 mod controls;
+mod describe;
+mod handler;
 pub mod http;
 pub mod model;
 mod page;
 pub mod rules;
 mod service;
 pub mod tables;
+mod web;
 
-pub use clerk::{Observer, Progress, Stage};
 pub use config::{Config, Guard};
+pub use handler::{Observer, Progress, Stage};
 pub use service::{Executor, Service};

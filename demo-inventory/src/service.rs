@@ -4,15 +4,15 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
-use fenced_store::{Batcher, BatcherBuilder, Error, Fenced, Result};
+use fenced_store::{AnyDb, Batcher, BatcherBuilder, Error, Fenced, Result};
 use lock_core::Locks;
 use lock_core::url::Scheme;
 use sqlx::pool::PoolOptions;
 use sqlx::{Connection, MySql, Postgres, Sqlite};
 
-use crate::clerk::Clerk;
+use crate::handler::BatchHandler;
 use crate::model::{Command, Id, Outcome, Request, order_lock};
-use crate::rules::{Books, Wanted};
+use crate::rules::Wanted;
 use crate::tables::{Dialect, Records, Tables};
 use crate::{Config, controls};
 
@@ -28,7 +28,7 @@ pub trait Executor: Send + Sync + 'static {
 }
 
 #[async_trait]
-impl<DB: Dialect> Executor for Batcher<DB, Clerk<DB>> {
+impl<DB: Dialect> Executor for Batcher<DB, BatchHandler<DB>> {
     async fn execute(&self, request: Request) -> Result<Outcome> {
         self.submit(request.command.locks(), request).await
     }
@@ -42,8 +42,7 @@ pub struct Service(Arc<Parts>);
 struct Parts {
     executor: Arc<dyn Executor>,
     records: Arc<dyn Records>,
-    fences: Arc<dyn Fences>,
-    locks: Locks,
+    fenced: Fenced<AnyDb>,
 }
 
 impl Service {
@@ -70,23 +69,22 @@ impl Service {
         let locks = client.connect(config.locks()).await?;
         let tables = Tables::open(pool, locks.namespace().clone()).await?;
         let store = controls::store(config.guard, &tables).await?;
-        let fenced = Fenced::new(locks.clone(), store);
+        let any = Fenced::new(locks.clone(), store.clone().into_any()).wait_at_most(config.wait);
         if config.locks().scheme() == Scheme::Memory {
             // These tokens start over with each process, and no other process can lift them.
-            fenced.recover().await?;
+            any.admin().recover().await?;
         }
-        let fences = Arc::new((fenced.clone().wait_at_most(config.wait), tables.clone()));
-        let clerk =
-            Clerk { tables: tables.clone(), guard: config.guard, observer: config.observer };
+        let handler =
+            BatchHandler { tables: tables.clone(), guard: config.guard, observer: config.observer };
         let batcher = BatcherBuilder::new()
             .capacity(config.capacity)
             .wait(config.wait)
             .timeout(config.timeout)
             .attempts(ATTEMPTS)
             .idempotent(true)
-            .build(fenced, clerk);
+            .build(Fenced::new(locks, store), handler);
         let (executor, records) = (Arc::new(batcher), Arc::new(tables));
-        Ok(Self(Arc::new(Parts { executor, records, fences, locks })))
+        Ok(Self(Arc::new(Parts { executor, records, fenced: any })))
     }
 
     /// The same service with another way of carrying out requests.
@@ -110,7 +108,8 @@ impl Service {
         let mut found = self.records().find(&wanted).await?.orders;
         if found.is_empty() {
             // That may have been an old primary, and the refusal would be stored for good.
-            found = self.0.fences.read(order_lock(&order), &wanted).await?.orders;
+            let mut held = self.0.fenced.lock(order_lock(&order)).await?;
+            found = self.records().find_in(&mut *held.read().await?, &wanted).await?.orders;
         }
         let skus = found.into_values().flat_map(|order| order.items).map(|line| line.sku).collect();
         Ok(Command::Cancel { order, skus })
@@ -123,7 +122,7 @@ impl Service {
 
     /// The lock client.
     pub fn locks(&self) -> &Locks {
-        &self.0.locks
+        self.0.fenced.locks()
     }
 
     /// Succeeds if both the store and the lock service answer. Cancel-safe.
@@ -142,29 +141,8 @@ impl Service {
     /// fences and locks. It is for throw-away namespaces. If cancelled, some of it may remain.
     pub async fn erase(self) -> Result<()> {
         let locks = self.locks().clone().erase_namespace().await;
-        let fences = self.0.fences.erase().await;
+        let fences = self.0.fenced.store().admin().erase_namespace(self.locks().namespace()).await;
         self.records().erase().await.and(fences).and(locks)
-    }
-}
-
-/// The guard on any database.
-#[async_trait]
-trait Fences: Send + Sync {
-    /// Reads under a claim of `lock`, and so on the primary.
-    async fn read(&self, lock: String, wanted: &Wanted<'_>) -> Result<Books>;
-
-    async fn erase(&self) -> Result<()>;
-}
-
-#[async_trait]
-impl<DB: Dialect> Fences for (Fenced<DB>, Tables<DB>) {
-    async fn read(&self, lock: String, wanted: &Wanted<'_>) -> Result<Books> {
-        let (fenced, tables) = self;
-        fenced.run(lock, async |claim| tables.read(&mut *claim.read().await?, wanted).await).await
-    }
-
-    async fn erase(&self) -> Result<()> {
-        self.0.store().erase_namespace(self.0.locks().namespace()).await
     }
 }
 

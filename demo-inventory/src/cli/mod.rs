@@ -58,7 +58,7 @@ pub async fn run() -> ExitCode {
     };
     done.map_or_else(
         |error| {
-            eprintln!("demo-inventory: {}", format!("{error:#}").replace('\n', " "));
+            eprintln!("demo-inventory: {}", crate::describe::describe(&error));
             ExitCode::FAILURE
         },
         |()| ExitCode::SUCCESS,

@@ -1,38 +1,19 @@
 //! Who may call: holders of the API key, and never another site's page.
 
 use std::net::IpAddr;
-use std::str::FromStr;
 
 use axum::extract::{Request, State};
 use axum::http::uri::Authority;
 use axum::http::{Method, StatusCode};
 use axum::middleware::Next;
 use axum::response::Response;
-use fenced_store::Error;
-use sha2::{Digest, Sha256};
 
-use super::{App, Problem};
+use super::app::App;
+use super::key::ApiKey;
+use crate::web::problem::Problem;
 
 /// These need no API key, and show none of the service's data.
 pub const PUBLIC: [&str; 4] = ["/", "/healthz", "/readyz", "/openapi.json"];
-
-/// A bearer token. Only its hash is kept, so the time that a comparison takes reveals nothing.
-#[derive(Clone, PartialEq, Eq)]
-pub struct ApiKey([u8; 32]);
-
-impl FromStr for ApiKey {
-    type Err = Error;
-
-    fn from_str(key: &str) -> Result<Self, Error> {
-        let key = key.trim();
-        if key.is_empty() || !key.bytes().all(|byte| byte.is_ascii_graphic()) {
-            return Err(Error::invalid(
-                "an API key is printable ASCII with no spaces, and not empty",
-            ));
-        }
-        Ok(Self(Sha256::digest(key).into()))
-    }
-}
 
 pub async fn admit(
     State(app): State<App>,

@@ -7,12 +7,13 @@ use utoipa::ToSchema;
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
-use super::extract::{Named, Nothing, Object, PageQuery};
+use super::app::App;
 use super::submit::{Reply, Submit};
-use super::{App, Problem};
 use crate::model::{Amount, Command, Id, Item, Level, Order, Refusal, Restock};
 use crate::rules::Wanted;
 use crate::tables::{Page, Paging};
+use crate::web::extract::{Named, Nothing, Object, PageQuery};
+use crate::web::problem::Problem;
 
 pub fn routes() -> OpenApiRouter<App> {
     OpenApiRouter::new()

@@ -2,11 +2,11 @@
 
 mod access;
 mod accounts;
-mod extract;
+mod app;
 mod inventory;
+mod key;
 mod observe;
 mod operations;
-mod problem;
 mod spec;
 mod submit;
 
@@ -18,47 +18,17 @@ use axum::http::{Method, StatusCode};
 use axum::middleware::{self, Next};
 use axum::response::{IntoResponse, Response};
 use axum::routing::get;
-use metrics_exporter_prometheus::PrometheusHandle;
 use tokio::sync::Semaphore;
 use tower_http::catch_panic::CatchPanicLayer;
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
-pub use self::access::ApiKey;
-pub(crate) use self::extract::Object;
-pub use self::problem::Problem;
+pub use self::app::Options;
+use self::app::{App, Shared};
+pub use self::key::ApiKey;
 use crate::Service;
-
-/// The largest request body, in bytes.
-pub const MAX_BODY: usize = 1 << 20;
-
-/// The settings of the HTTP API.
-#[derive(Clone)]
-pub struct Options {
-    /// The bearer token that requests must carry. Without one, only loopback hosts are served.
-    pub api_key: Option<ApiKey>,
-    /// Whether the `Fault-Pause` headers are obeyed.
-    pub allow_faults: bool,
-    /// The most requests in progress. Any more get 503 at once; probes and metrics do not count.
-    pub capacity: usize,
-    /// What `/metrics` shows.
-    pub metrics: Option<PrometheusHandle>,
-}
-
-impl Default for Options {
-    fn default() -> Self {
-        Self { api_key: None, allow_faults: false, capacity: 1024, metrics: None }
-    }
-}
-
-/// What handlers and middleware share.
-struct Shared {
-    service: Service,
-    options: Options,
-    room: Semaphore,
-}
-
-type App = Arc<Shared>;
+pub use crate::web::extract::MAX_BODY;
+pub use crate::web::problem::Problem;
 
 /// All the routes, with their middleware.
 pub fn router(service: Service, options: Options) -> Router {

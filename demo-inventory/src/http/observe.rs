@@ -9,8 +9,8 @@ use axum::middleware::Next;
 use axum::response::Response;
 use tracing::Instrument;
 
-use super::problem::{OVERLOADED, Problem};
 use crate::model::Id;
+use crate::web::problem::{OVERLOADED, Problem};
 
 const REQUEST_ID: HeaderName = HeaderName::from_static("x-request-id");
 

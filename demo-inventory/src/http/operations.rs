@@ -5,7 +5,8 @@ use std::time::Duration;
 use axum::extract::State;
 use fenced_store::{Error, ErrorKind};
 
-use super::{App, Problem};
+use super::app::App;
+use crate::web::problem::Problem;
 
 const READY_TIMEOUT: Duration = Duration::from_secs(3);
 

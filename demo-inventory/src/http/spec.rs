@@ -6,7 +6,7 @@ use utoipa::openapi::{Content, Header, OpenApi, Ref, RefOr, Response};
 use utoipa::{IntoParams, OpenApi as _};
 
 use super::access::PUBLIC;
-use super::problem::{MEDIA_TYPE, Problem};
+use crate::web::problem::{MEDIA_TYPE, Problem};
 
 #[derive(utoipa::OpenApi)]
 #[openapi(components(schemas(Problem)))]

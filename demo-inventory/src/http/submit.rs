@@ -6,10 +6,11 @@ use axum::http::request::Parts;
 use axum::http::{HeaderMap, StatusCode};
 use axum::response::{IntoResponse, Response};
 
-use super::extract::malformed;
-use super::{App, Problem};
+use super::app::App;
 use crate::Service;
 use crate::model::{Command, Key, Pause, Receipt, Request};
+use crate::web::extract::malformed;
+use crate::web::problem::Problem;
 
 pub type Reply = Result<Response, Problem>;
 

@@ -22,9 +22,9 @@ use tracing::subscriber::NoSubscriber;
 use super::event::{Event, Journal};
 use super::freezer::Freezer;
 use super::stale::StaleWrites;
-use crate::http::Problem;
 use crate::model::{Command, Id, Refusal, Request};
 use crate::rules::Wanted;
+use crate::web::problem::Problem;
 use crate::{Config, Guard, Observer, Service};
 
 /// How long an experiment may take. Only a stalled machine needs this long.
@@ -46,7 +46,7 @@ pub fn start(
         drop(place);
         journal.note(match outcome {
             Ok(()) => Event::Done,
-            Err(error) => Event::Failed { detail: format!("{error:#}") },
+            Err(error) => Event::Failed { detail: crate::describe::describe(&error) },
         });
     });
     let lines = stream::poll_fn(move |context| entries.poll_recv(context))

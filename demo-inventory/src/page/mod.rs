@@ -22,7 +22,8 @@ use axum::routing::{get, post};
 use tokio::sync::Semaphore;
 
 use self::plan::{RacePlan, SalePlan};
-use crate::http::{Object, Problem};
+use crate::web::extract::Object;
+use crate::web::problem::Problem;
 
 /// The most experiments at once. Each takes a thread and a few SQLite connections.
 const MAX_RUNNING: usize = 4;

@@ -2,7 +2,7 @@
 //! so no write may depend on it.
 
 use async_trait::async_trait;
-use fenced_store::Result;
+use fenced_store::{AnyConnection, Error, Result};
 use scopeguard::ScopeGuard;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
@@ -11,11 +11,14 @@ use super::{Arg, Dialect, Tables, in_time, rows};
 use crate::model::{Entry, Id, Item, Order};
 use crate::rules::{Books, Wanted};
 
-/// The [`Tables`] of any database. Each read is cancel-safe, and ends within 8 s.
+/// The [`Tables`] of any database. Each read is cancel-safe, and on the pool ends within 8 s.
 #[async_trait]
 pub trait Records: Send + Sync + 'static {
     /// Those of the records that exist.
     async fn find(&self, wanted: &Wanted<'_>) -> Result<Books>;
+
+    /// The same, on the connection of a guarded read.
+    async fn find_in(&self, connection: &mut AnyConnection, wanted: &Wanted<'_>) -> Result<Books>;
 
     /// Items, in byte order of their SKUs.
     async fn items(&self, paging: &Paging) -> Result<Page<Item>>;
@@ -80,6 +83,11 @@ impl TryFrom<String> for Cursor {
 impl<DB: Dialect> Records for Tables<DB> {
     async fn find(&self, wanted: &Wanted<'_>) -> Result<Books> {
         rows::books(&self.query(DB::READ, &[self.space(), Arg::Text(&rows::json(wanted))]).await?)
+    }
+
+    async fn find_in(&self, connection: &mut AnyConnection, wanted: &Wanted<'_>) -> Result<Books> {
+        let elsewhere = || Error::invalid("the connection is to another kind of database");
+        self.read(connection.driver::<DB>().ok_or_else(elsewhere)?, wanted).await
     }
 
     async fn items(&self, paging: &Paging) -> Result<Page<Item>> {

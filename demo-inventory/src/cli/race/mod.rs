@@ -34,7 +34,9 @@ pub async fn run(places: Places) -> Result<()> {
         () = stop.asked() => Err(anyhow!("interrupted before the race's namespace was erased")),
     };
     match (raced, erased) {
-        (Err(raced), Err(erased)) => Err(anyhow!("{raced:#}, and {erased:#}")),
+        (Err(raced), Err(erased)) => {
+            Err(anyhow!("{}, and {erased}", crate::describe::describe(&raced)))
+        }
         (raced, erased) => raced.and(erased),
     }
 }

@@ -28,9 +28,9 @@ pub struct Problem {
     /// The HTTP status.
     status: u16,
     /// A fixed word for programs, such as `out-of-stock`.
-    pub(super) code: &'static str,
+    pub(crate) code: &'static str,
     /// The cause, for people.
-    pub(super) detail: String,
+    pub(crate) detail: String,
     /// With `outcome-unknown`: send the request again under this key to learn its outcome.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schema(value_type = Option<String>, nullable = false)]
@@ -62,19 +62,19 @@ impl Problem {
         Self::new(StatusCode::UNPROCESSABLE_ENTITY, "invalid", detail)
     }
 
-    pub(super) fn overloaded() -> Self {
+    pub(crate) fn overloaded() -> Self {
         Self::new(StatusCode::SERVICE_UNAVAILABLE, OVERLOADED, "too many requests are in progress")
     }
 
     /// The cause goes to the log and not to the client, as it may quote other people's data.
-    pub(super) fn internal(cause: impl Display) -> Self {
+    pub(crate) fn internal(cause: impl Display) -> Self {
         tracing::error!(%cause, "internal error");
         let detail = "the service failed: its log has the cause under this request's X-Request-Id";
         Self::new(StatusCode::INTERNAL_SERVER_ERROR, "internal", detail)
     }
 
     /// The failure of a write that ran under `key`.
-    pub(super) fn of_write(error: Error, key: Key) -> Self {
+    pub(crate) fn of_write(error: Error, key: Key) -> Self {
         let idempotency_key = (error.kind() == ErrorKind::OutcomeUnknown).then_some(key);
         Self { idempotency_key, ..error.into() }
     }

@@ -13,13 +13,13 @@ use crate::rules::{self, Books, Wanted};
 use crate::tables::{Dialect, Records, Tables};
 
 /// Works through a batch of requests that take the same locks.
-pub(crate) struct Clerk<DB: Dialect> {
+pub(crate) struct BatchHandler<DB: Dialect> {
     pub tables: Tables<DB>,
     pub guard: Guard,
     pub observer: Option<Arc<dyn Observer>>,
 }
 
-impl<DB: Dialect> Handler<DB> for Clerk<DB> {
+impl<DB: Dialect> Handler<DB> for BatchHandler<DB> {
     type Request = Request;
     type Reply = Outcome;
 
@@ -61,7 +61,7 @@ impl<DB: Dialect> Handler<DB> for Clerk<DB> {
     }
 }
 
-impl<DB: Dialect> Clerk<DB> {
+impl<DB: Dialect> BatchHandler<DB> {
     async fn report(&self, progress: Progress<'_>) {
         if let Some(observer) = &self.observer {
             observer.observe(progress).await;

@@ -15,9 +15,12 @@ use serde::de::{DeserializeOwned, MapAccess, Visitor};
 use serde::{Deserialize, Deserializer};
 use utoipa::IntoParams;
 
-use super::{MAX_BODY, Problem};
+use super::problem::Problem;
 use crate::model::Id;
 use crate::tables::{Cursor, Paging};
+
+/// The largest request body, in bytes.
+pub const MAX_BODY: usize = 1 << 20;
 
 const BODY_TIMEOUT: Duration = Duration::from_secs(10);
 const MAX_PAGE: u16 = 1000;
