@@ -7,14 +7,14 @@ use fenced_conformance::stores::{fails, token};
 use fenced_store::{
     ErrorKind::{Invalid, Stale, Unavailable},
     Fenced, Store,
-    sql::Job,
+    sql::{self, Enforcement, Job},
 };
 use fenced_tests::{
     runner::Suite,
     servers::{Kind, Server},
 };
 use lock_core::Locks;
-use sqlx::{MySql, Sqlite, SqlitePool};
+use sqlx::{MySql, Postgres, Sqlite, SqlitePool};
 
 use crate::place::{Place, Sql, get, run, says, stage};
 
@@ -30,6 +30,9 @@ pub fn register<DB: Sql>(suite: &mut Suite) {
     }
     let name = format!("{kind}::a_read_only_server_is_refused_until_it_takes_writes");
     suite.case(name, &[kind.into()], a_read_only_server_is_refused_until_it_takes_writes::<DB>);
+    if kind == Kind::Postgres {
+        cases!(suite, Postgres, [a_lock_name_that_depends_on_settings_is_refused]);
+    }
     if kind == Kind::MySql {
         let name = "mysql::a_server_whose_crash_loses_commits_is_refused";
         suite.case(name, &[kind.into()], a_server_whose_crash_loses_commits_is_refused);
@@ -78,6 +81,16 @@ async fn a_sessions_settings_change_no_result<DB: Sql>(place: Place<DB>) -> Resu
         );
     }
     Ok(())
+}
+
+async fn a_lock_name_that_depends_on_settings_is_refused(place: Place<Postgres>) -> Result<()> {
+    place.link.execute("CREATE TABLE t (day date, rate float8, bytes bytea, id uuid)").await?;
+    let (_, pool, namespace) = (place.store().await?, place.pool(1).await?, Default::default());
+    let protect = |name| sql::protect(&pool, "t", name, &namespace, Enforcement::Reject);
+    for name in ["{day}", "{rate}", "{bytes}"] {
+        says(&fails(Invalid, protect(name).await)?, "settings")?;
+    }
+    Ok(protect("{id}").await.map(drop)?)
 }
 
 async fn commits_are_flushed_on_a_plain_pool(_: Place<Sqlite>) -> Result<()> {

@@ -105,6 +105,7 @@ fn a_wrong_url_is_refused_with_its_cause() {
         ("etcd://::1", "IPv6"),
         ("zk://host?tls_cert=a.pem", "together"),
         ("postgres://host/db&sslmode=require", "follow a `?`"),
+        ("postgres://host/db?sslmode=disable;password=S3CRET", "separated by `&`"),
         ("memory://shared", "no host"),
         ("memory://?namespace=a.b", "a namespace is"),
         ("memory://?namspace=shop", "namspace"),

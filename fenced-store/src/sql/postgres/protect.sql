@@ -143,6 +143,15 @@ BEGIN
             RAISE '% has no column named %', target, to_json(part)
             USING ERRCODE = 'invalid_parameter_value';
         END IF;
+        -- Under another DateStyle, say, the same row would ask for another lock.
+        IF EXISTS (
+            SELECT FROM pg_attribute, pg_type WHERE attrelid = target AND attname = field
+              AND pg_type.oid = atttypid
+              AND (typcategory IN ('D', 'T') OR typoutput IN ('float4out'::regproc, 'float8out', 'cash_out', 'byteaout'))
+        ) THEN
+            RAISE 'the text of column % depends on each session''s settings: use a column of text, integers or UUIDs', to_json(field)
+            USING ERRCODE = 'invalid_parameter_value';
+        END IF;
         parts := parts || ARRAY[field, ''];
     END LOOP;
 
