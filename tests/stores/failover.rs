@@ -215,16 +215,13 @@ async fn failing_back_revives_no_claim<DB: Sql>(rig: Rig<DB>) -> Result<()> {
     write(&mut halfway, "lost").await?;
     rig.fail_over().await?;
     rig.expect_shut_out(&mut refused).await?;
+    crate::place::until_a_later_second().await?;
     rig.pair.rebuild_standby(Replication::Synchronous).await?;
     rig.fail_over().await?;
 
     rig.expect_shut_out(&mut refused).await.context("refused by the second server")?;
     fails(ErrorKind::Stale, halfway.begin().await).context("its commit was lost")?;
-    fails(ErrorKind::Stale, superseded[0].begin().await).context("refused by the first server")?;
-    // MariaDB can return under its old incarnation, and nothing there records that refusal.
-    if !rig.pair.primary().version().await?.starts_with("MariaDB") {
-        rig.expect_shut_out(&mut superseded).await.context("refused by the first server")?;
-    }
+    rig.expect_shut_out(&mut superseded).await.context("refused by the first server")?;
     write(&mut rig.claim("halfway", 2).await?, "new").await
 }
 

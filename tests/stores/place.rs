@@ -5,6 +5,7 @@ use std::{marker::PhantomData, net::SocketAddr};
 use anyhow::{Result, ensure};
 use fenced_store::{Claim, Store, Transaction, sql, sql::SqlDatabase};
 use fenced_tests::{
+    eventually,
     proxy::Proxy,
     servers::{self, Kind, Link},
 };
@@ -180,4 +181,10 @@ pub const DATA_PRIVILEGES: &str = "SELECT, INSERT, UPDATE, DELETE";
 pub fn says(error: &fenced_store::Error, part: &str) -> Result<()> {
     ensure!(error.to_string().contains(part), "{part:?} is missing from: {error}");
     Ok(())
+}
+
+/// MariaDB dates a table in whole seconds, and a test can restore one within a second of making it.
+pub async fn until_a_later_second() -> Result<()> {
+    let began = tokio::time::Instant::now();
+    eventually("a second has passed", || async { began.elapsed().as_millis() > 1100 }).await
 }

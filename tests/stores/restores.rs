@@ -11,7 +11,7 @@ use fenced_tests::{
 };
 use sqlx::{Postgres, Sqlite};
 
-use crate::place::{Place, Sql, says, stage};
+use crate::place::{Place, Sql, says, stage, until_a_later_second};
 
 pub fn register<DB: Sql>(suite: &mut Suite) {
     let kind = DB::KIND;
@@ -72,13 +72,7 @@ async fn a_restored_dump_ends_every_claim<DB: Sql>(place: Place<DB>) -> Result<(
     let store = place.store().await?;
     let old = token("a", 1)?;
     let mut claim = store.claim(&old).await?;
-    if DB::KIND == Kind::MySql {
-        // A table's date is in whole seconds.
-        let now = || place.link.query_text("SELECT CAST(UNIX_TIMESTAMP() AS CHAR)");
-        let created = now().await?;
-        let later = || async { anyhow::Ok(now().await? > created) };
-        fenced_tests::eventually("the clock moves on", later).await?;
-    }
+    until_a_later_second().await?;
     for table in fenced_store::sql::TABLES {
         let like = match DB::KIND {
             Kind::Postgres => format!("(LIKE {table} INCLUDING ALL)"),
