@@ -98,7 +98,7 @@ impl<DB: Database> Claim<DB> {
     /// commit that was cancelled or had an unknown outcome, it first waits for that to end.
     /// Cancel-safe.
     pub async fn read(&mut self) -> Result<Read<'_, DB>> {
-        if self.journal.is_in_doubt() {
+        if self.journal.is_unsettled() {
             // That transaction holds the fences until it has ended, one way or the other.
             self.begin().await?.rollback().await?;
         }

@@ -26,7 +26,7 @@ struct Entries {
     /// Whether a commit was sent and its future has not finished. It may have been dropped.
     committing: bool,
     /// Whether the latest commit may still be on its way.
-    in_doubt: bool,
+    unsettled: bool,
     /// The first commit that may or may not have happened.
     unknown: Option<Error>,
     /// The first rejection. A store that loses commits may forget the reason for it.
@@ -76,7 +76,7 @@ impl Journal {
             Ok(watch) => {
                 (entries.failure, entries.watch) = (None, watch);
                 // A transaction has had to wait for the fences, and so for the one before it.
-                entries.in_doubt &= read_only;
+                entries.unsettled &= read_only;
             }
             Err(error) => entries.failed(error),
         }
@@ -84,13 +84,14 @@ impl Journal {
 
     pub fn committing(&self) {
         let mut entries = self.0.lock();
-        (entries.committing, entries.in_doubt) = (true, true);
+        (entries.committing, entries.unsettled) = (true, true);
     }
 
     pub fn committed(&self, outcome: &Result<()>) {
         let mut entries = self.0.lock();
         (entries.committing, entries.watch) = (false, None);
-        entries.in_doubt = outcome.as_ref().is_err_and(|it| it.kind() == ErrorKind::OutcomeUnknown);
+        entries.unsettled =
+            outcome.as_ref().is_err_and(|it| it.kind() == ErrorKind::OutcomeUnknown);
         match outcome {
             Ok(()) => entries.commits += 1,
             Err(error) => entries.failed(error),
@@ -101,8 +102,8 @@ impl Journal {
         self.0.lock().failed(error);
     }
 
-    pub fn is_in_doubt(&self) -> bool {
-        self.0.lock().in_doubt
+    pub fn is_unsettled(&self) -> bool {
+        self.0.lock().unsettled
     }
 
     pub fn was_shut_out(&self) -> bool {

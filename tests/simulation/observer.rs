@@ -22,7 +22,7 @@ pub enum Seen {
     TransactionEvicted,
     UnknownOutcome,
     /// A retry found that the commit of an earlier attempt had landed.
-    DoubtSettled,
+    UnknownSettled,
     Regression,
     Recovery,
     /// Two grants of one name had the same number.
@@ -52,7 +52,7 @@ impl Seen {
             Self::StaleCommitRejected,
             Self::TransactionEvicted,
             Self::UnknownOutcome,
-            Self::DoubtSettled,
+            Self::UnknownSettled,
             Self::Regression,
             Self::Recovery,
             Self::NumberRepeated,

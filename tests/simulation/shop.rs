@@ -74,7 +74,7 @@ impl Handler<MemoryDb> for Shop {
             let affordable = quantities.iter().zip(amounts()).all(|(has, adds)| has + adds >= 0);
             accepted.push(done || affordable);
             if done || !affordable {
-                world.saw(if done { Seen::DoubtSettled } else { Seen::SoldOut });
+                world.saw(if done { Seen::UnknownSettled } else { Seen::SoldOut });
                 continue;
             }
             write.set(&order.id, 1);

@@ -30,7 +30,7 @@ struct Storm {
     clients: Vec<(Process, Fenced<MemoryDb>)>,
     steps_taken: BTreeMap<Step, usize>,
     /// The operator's calls.
-    errands: Vec<BoxFuture<'static, Option<()>>>,
+    repairs: Vec<BoxFuture<'static, Option<()>>>,
     /// When the last of the faults so far will be over.
     ends: Instant,
 }
@@ -70,16 +70,16 @@ impl World {
     }
 
     pub fn start_faults(&self, clients: Vec<(Process, Fenced<MemoryDb>)>) {
-        let (steps_taken, errands) = Default::default();
-        *self.storm.lock() = Some(Storm { clients, steps_taken, errands, ends: Instant::now() });
+        let (steps_taken, repairs) = Default::default();
+        *self.storm.lock() = Some(Storm { clients, steps_taken, repairs, ends: Instant::now() });
     }
 
     /// Stops new faults at once. The future waits for those under way to end.
     pub fn heal(&self) -> impl Future<Output = ()> + use<> {
         let storm = self.storm.lock().take();
         async move {
-            let Some(Storm { errands, ends, .. }) = storm else { return };
-            futures_util::future::join_all(errands).await;
+            let Some(Storm { repairs, ends, .. }) = storm else { return };
+            futures_util::future::join_all(repairs).await;
             tokio::time::sleep_until(ends).await;
         }
     }
@@ -140,7 +140,7 @@ impl World {
         let (world, (name, _)) = (self.clone(), OPENING[self.draw(OPENING.len())]);
         // Either into the step itself, or into whatever a long pause has led to.
         let delay = span * self.draw(2) as u32;
-        let errand = process.start(async move {
+        let repair = process.start(async move {
             tokio::time::sleep(delay).await;
             if kind == Kind::Prune {
                 if fenced.prune().await.is_ok_and(|pruned| pruned > 0) {
@@ -151,7 +151,7 @@ impl World {
             }
         });
         if let Some(storm) = &mut *self.storm.lock() {
-            storm.errands.push(errand);
+            storm.repairs.push(repair);
         }
     }
 

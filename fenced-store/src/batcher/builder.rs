@@ -3,7 +3,7 @@ use std::time::Duration;
 
 use tokio::sync::Semaphore;
 
-use super::{Batcher, Handler, Lanes, Shared};
+use super::{Batcher, Handler, Queues, Shared};
 use crate::retry::in_chain;
 use crate::{Database, Fenced, Retry, WorkError};
 
@@ -98,7 +98,7 @@ impl BatcherBuilder {
             handler,
             settings: self.0,
             room,
-            lanes: Lanes::default(),
+            queues: Queues::default(),
             in_chain: |error| in_chain(error.as_error()),
         }))
     }

@@ -1,7 +1,7 @@
 //! Many requests per grant.
 
 mod builder;
-mod lanes;
+mod queues;
 mod runner;
 
 use std::fmt;
@@ -12,7 +12,7 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore, oneshot};
 
 pub use self::builder::BatcherBuilder;
 use self::builder::Settings;
-use self::lanes::Lanes;
+use self::queues::Queues;
 use crate::retry::Attempts;
 use crate::{Claim, Database, Error, ErrorKind, Fenced, Result, Transaction, WorkError};
 
@@ -84,7 +84,7 @@ struct Shared<DB: Database, H: Handler<DB, E>, E> {
     handler: H,
     settings: Settings,
     room: Arc<Semaphore>,
-    lanes: Lanes<Job<H::Request, H::Reply, E>>,
+    queues: Queues<Job<H::Request, H::Reply, E>>,
     /// Finds what is behind the handler's error.
     in_chain: fn(&E) -> Option<Error>,
 }
@@ -128,10 +128,10 @@ impl<DB: Database, H: Handler<DB, E>, E: From<Error> + Send + 'static> Batcher<D
     }
 
     async fn attempts(&self, names: Arc<[Name]>, mut request: H::Request) -> Result<H::Reply, E> {
-        let Shared { fenced, settings, room, lanes, .. } = &*self.0;
+        let Shared { fenced, settings, room, queues, .. } = &*self.0;
         let full = |_| Error::new(ErrorKind::Busy, "too many requests are queued");
         let room = Arc::new(room.clone().try_acquire_owned().map_err(full)?);
-        let (arrival, mut attempts) = (lanes.arrival(), Attempts::new(settings.retry));
+        let (arrival, mut attempts) = (queues.arrival(), Attempts::new(settings.retry));
         loop {
             let error;
             (error, request) = match self.attempt(&names, arrival, request, room.clone()).await {
@@ -152,11 +152,11 @@ impl<DB: Database, H: Handler<DB, E>, E: From<Error> + Send + 'static> Batcher<D
         request: H::Request,
         room: Arc<OwnedSemaphorePermit>,
     ) -> Outcome<H::Request, H::Reply, E> {
-        let Shared { fenced, settings, lanes, .. } = &*self.0;
+        let Shared { fenced, settings, queues, .. } = &*self.0;
         let runtime = &fenced.store().runtime;
         let (reply, mut receiver) = oneshot::channel();
-        let (place, new_lane) = lanes.join(names, arrival, Job { request, reply, _room: room });
-        if new_lane {
+        let (place, new_queue) = queues.join(names, arrival, Job { request, reply, _room: room });
+        if new_queue {
             runtime.spawn(Box::pin(self.0.clone().serve(names.clone())));
         }
         let outcome = match runtime.timeout(settings.wait, &mut receiver).await {

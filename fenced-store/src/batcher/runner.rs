@@ -22,12 +22,12 @@ type Failure<E> = (Error, Option<E>);
 
 impl<DB: Database, H: Handler<DB, E>, E: From<Error> + Send + 'static> Shared<DB, H, E> {
     pub(super) async fn serve(self: Arc<Self>, names: Arc<[Name]>) {
-        let Self { fenced, lanes, settings, .. } = &*self;
+        let Self { fenced, queues, settings, .. } = &*self;
         let runtime = &fenced.store().runtime;
-        while !lanes.close_if_empty(&names) {
+        while !queues.close_if_empty(&names) {
             let held = tokio::select! {
                 biased;
-                () = lanes.deserted(&names) => continue,
+                () = queues.deserted(&names) => continue,
                 held = fenced.lock_all(names.to_vec()) => held,
             };
             let held = match held {
@@ -36,12 +36,12 @@ impl<DB: Database, H: Handler<DB, E>, E: From<Error> + Send + 'static> Shared<DB
                     // Locking and claiming have ridden out what they could, so only this is worth
                     // a retry.
                     let again = error.kind() == ErrorKind::Stale;
-                    fail(lanes.take(&names, usize::MAX), &error, again);
+                    fail(queues.take(&names, usize::MAX), &error, again);
                     continue;
                 }
             };
             // Taken last, so that those who came while the lock was awaited are in it.
-            let jobs = lanes.take(&names, settings.max_batch);
+            let jobs = queues.take(&names, settings.max_batch);
             let lost = held.lost();
             let mut turn = Box::pin(self.clone().turn(names.clone(), held, jobs));
             let stuck = async {
@@ -63,7 +63,7 @@ impl<DB: Database, H: Handler<DB, E>, E: From<Error> + Send + 'static> Shared<DB
         mut held: Held<DB>,
         mut jobs: Jobs<DB, H, E>,
     ) {
-        let Self { fenced, lanes, settings, .. } = &*self;
+        let Self { fenced, queues, settings, .. } = &*self;
         let runtime = &fenced.store().runtime;
         let end = runtime.now().saturating_add(settings.turn);
         while !jobs.is_empty() {
@@ -71,7 +71,7 @@ impl<DB: Database, H: Handler<DB, E>, E: From<Error> + Send + 'static> Shared<DB
             if !undisturbed || runtime.now() >= end || !held.is_held() {
                 return;
             }
-            jobs = lanes.take(&names, settings.max_batch);
+            jobs = queues.take(&names, settings.max_batch);
         }
     }
 
@@ -99,7 +99,7 @@ impl<DB: Database, H: Handler<DB, E>, E: From<Error> + Send + 'static> Shared<DB
             let stays_busy = cause.kind() == ErrorKind::Busy
                 && (claim.journal.was_shut_out() || runtime.now() >= deadline);
             if interrupts(&cause) || stays_busy {
-                // The parts that have not run are in no doubt, whatever became of this one.
+                // The parts that have not run wrote nothing, whatever became of this one.
                 let skipped =
                     cause.recast(ErrorKind::Unavailable, "an earlier part of the batch failed");
                 fail(jobs, &cause, !stays_busy);

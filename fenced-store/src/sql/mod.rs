@@ -43,7 +43,7 @@ pub trait SqlDatabase: Dialect {}
 
 impl<DB: Dialect> SqlDatabase for DB {}
 
-/// Opens a pool on a URL in any of Fenced's spellings, or says within 8 s why it cannot.
+/// Opens a pool on a URL as Fenced reads it, or says within 8 s why it cannot.
 ///
 /// A SQLite file is created if missing, and switched to write-ahead logging. Cancel-safe.
 pub async fn connect<DB: SqlDatabase>(url: &Url, pool: PoolOptions<DB>) -> Result<Pool<DB>> {

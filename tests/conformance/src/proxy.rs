@@ -59,7 +59,7 @@ enum Fault {
 struct Rules {
     fault: Fault,
     /// Counts changes of fault, so that a connection can tell that the one which hit it is over.
-    era: u64,
+    generation: u64,
     cuts: u64,
     keep_held: bool,
     latency: Duration,
@@ -149,13 +149,14 @@ impl Proxy {
     /// are reset, since TCP never delivers a stream with a gap in it; the rest carry on.
     pub fn heal(&self) {
         self.rules.send_modify(|rules| {
-            *rules = Rules { era: rules.era + 1, cuts: rules.cuts, ..Rules::default() };
+            *rules =
+                Rules { generation: rules.generation + 1, cuts: rules.cuts, ..Rules::default() };
         });
     }
 
     fn inflict(&self, fault: Fault) {
         self.rules.send_modify(|rules| {
-            rules.era += u64::from(rules.fault != fault);
+            rules.generation += u64::from(rules.fault != fault);
             rules.keep_held |= fault == Fault::HoldRequests;
             rules.fault = fault;
         });

@@ -33,14 +33,14 @@ pub(super) struct Clients {
 }
 
 /// One operation, over all its tries.
-struct Errand {
+struct Attempts {
     index: usize,
     request: Request,
-    in_doubt: bool,
+    may_have_landed: bool,
     log: Arc<Mutex<Log>>,
 }
 
-impl Drop for Errand {
+impl Drop for Attempts {
     fn drop(&mut self) {
         self.log.lock().open.remove(&self.index);
     }
@@ -83,13 +83,13 @@ impl Clients {
     pub async fn shop(&self, process: usize, request: Request) -> bool {
         let (client, open) = &self.processes[process];
         let admitted = open.read().await;
-        let mut errand = self.begin(request, false);
-        let decided = self.attempt(&mut errand, client, |call| call).await;
+        let mut attempts = self.begin(request, false);
+        let decided = self.attempt(&mut attempts, client, |call| call).await;
         drop(admitted);
         let (client, open) = &self.processes[(process + 1) % self.processes.len()];
         match open.try_read() {
-            Ok(_admitted) if !decided && errand.in_doubt => {
-                self.attempt(&mut errand, client, |call| call).await
+            Ok(_admitted) if !decided && attempts.may_have_landed => {
+                self.attempt(&mut attempts, client, |call| call).await
             }
             _ => decided,
         }
@@ -115,9 +115,9 @@ impl Clients {
         request: Request,
         shape: impl FnOnce(Call) -> Call + Send + 'static,
     ) -> JoinHandle<bool> {
-        let (this, mut errand) = (self.clone(), self.begin(request, false));
+        let (this, mut attempts) = (self.clone(), self.begin(request, false));
         tokio::spawn(
-            async move { this.attempt(&mut errand, &this.processes[process].0, shape).await },
+            async move { this.attempt(&mut attempts, &this.processes[process].0, shape).await },
         )
     }
 
@@ -152,15 +152,15 @@ impl Clients {
         key(log.open.first().copied().unwrap_or(log.operations.len()))
     }
 
-    fn begin(&self, request: Request, probe: bool) -> Errand {
+    fn begin(&self, request: Request, probe: bool) -> Attempts {
         let index = self.log().begin(&request, probe);
-        Errand { index, request, in_doubt: false, log: self.log.clone() }
+        Attempts { index, request, may_have_landed: false, log: self.log.clone() }
     }
 
-    async fn repeat(self, process: usize, mut errand: Errand) -> bool {
+    async fn repeat(self, process: usize, mut attempts: Attempts) -> bool {
         let deadline = Instant::now() + RECOVER_WITHIN;
         while Instant::now() < deadline {
-            if self.attempt(&mut errand, &self.processes[process].0, |call| call).await {
+            if self.attempt(&mut attempts, &self.processes[process].0, |call| call).await {
                 return true;
             }
             sleep(Duration::from_millis(100)).await;
@@ -171,13 +171,13 @@ impl Clients {
     /// Tries once, and says whether the service decided.
     async fn attempt(
         &self,
-        errand: &mut Errand,
+        attempts: &mut Attempts,
         client: &Client,
         shape: impl FnOnce(Call) -> Call,
     ) -> bool {
-        let Errand { index, request, in_doubt, .. } = errand;
+        let Attempts { index, request, may_have_landed, .. } = attempts;
         let call = client.post(&request.path, &request.body).key(&key(*index));
         let reply = shape(call.timeout(ANSWER_WITHIN)).send().await;
-        self.log().tried(*index, &reply, in_doubt)
+        self.log().tried(*index, &reply, may_have_landed)
     }
 }

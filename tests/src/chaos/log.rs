@@ -53,14 +53,19 @@ impl Log {
     }
 
     /// Notes one try, and says whether the service decided: that stands for every other try.
-    pub fn tried(&mut self, index: usize, reply: &Result<Reply>, in_doubt: &mut bool) -> bool {
+    pub fn tried(
+        &mut self,
+        index: usize,
+        reply: &Result<Reply>,
+        may_have_landed: &mut bool,
+    ) -> bool {
         let (outcome, answer) = match reply {
             Ok(reply) if reply.status == 201 => (Outcome::Acknowledged, Answer::of(&reply.json)),
             Ok(reply) if reply.status == 409 => (Outcome::Refused, Answer::Refusal),
             _ => {
-                *in_doubt |= !HARMLESS.contains(&self.failed(reply));
+                *may_have_landed |= !HARMLESS.contains(&self.failed(reply));
                 self.operations[index].outcome =
-                    if *in_doubt { Outcome::Unknown } else { Outcome::Refused };
+                    if *may_have_landed { Outcome::Unknown } else { Outcome::Refused };
                 return false;
             }
         };

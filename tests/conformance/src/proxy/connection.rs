@@ -24,7 +24,7 @@ pub(super) struct Connection {
     rules: watch::Receiver<Rules>,
     traffic: watch::Sender<Traffic>,
     opened_under: Rules,
-    /// The era in which this connection first lost something.
+    /// The generation in which this connection first lost something.
     damaged_in: OnceLock<u64>,
 }
 
@@ -70,7 +70,7 @@ impl Connection {
 
     /// The server never hears of a connection that was opened into a black hole.
     async fn swallow(&self, mut client: TcpStream) -> io::Result<()> {
-        self.damaged_in.get_or_init(|| self.opened_under.era);
+        self.damaged_in.get_or_init(|| self.opened_under.generation);
         let mut buffer = vec![0; CHUNK];
         loop {
             tokio::select! {
@@ -154,7 +154,7 @@ impl Connection {
 
     fn is_severed(&self, rules: &Rules) -> bool {
         rules.cuts != self.opened_under.cuts
-            || self.damaged_in.get().is_some_and(|era| *era != rules.era)
+            || self.damaged_in.get().is_some_and(|generation| *generation != rules.generation)
     }
 
     async fn until(&self, condition: impl FnMut(&Rules) -> bool) {
@@ -169,7 +169,7 @@ impl Connection {
     }
 
     fn lose(&self, count: usize, rules: &Rules) -> io::Result<()> {
-        self.damaged_in.get_or_init(|| rules.era);
+        self.damaged_in.get_or_init(|| rules.generation);
         self.traffic.send_modify(|traffic| traffic.lost_bytes += count as u64);
         // The fault may have ended just now, before the damage was on record.
         if self.is_severed(&self.rules.borrow()) { Err(reset()) } else { Ok(()) }
