@@ -98,11 +98,16 @@ impl<DB: Database> Claim<DB> {
     /// commit that was cancelled or had an unknown outcome, it first waits for that to end.
     /// Cancel-safe.
     pub async fn read(&mut self) -> Result<Read<'_, DB>> {
+        self.settle_doubt().await?;
+        Ok(Read { open: self.enter(true, None).await?, claim: self })
+    }
+
+    pub(crate) async fn settle_doubt(&mut self) -> Result<()> {
         if self.journal.is_unsettled() {
             // That transaction holds the fences until it has ended, one way or the other.
             self.begin().await?.rollback().await?;
         }
-        Ok(Read { open: self.enter(true, None).await?, claim: self })
+        Ok(())
     }
 
     /// Begins a guarded transaction at the database's default isolation level.
@@ -122,14 +127,22 @@ impl<DB: Database> Claim<DB> {
         Ok(Transaction { open: self.enter(false, isolation).await?, claim: self })
     }
 
-    async fn enter(
+    /// Fails if the claim is known to be stale.
+    pub(crate) fn access(
+        &self,
+        read_only: bool,
+        isolation: Option<Isolation>,
+    ) -> Result<Access<'_>> {
+        let commits = self.journal.commits_unless_stale()?;
+        Ok(Access { tokens: &self.tokens, read_only, isolation, commits })
+    }
+
+    pub(crate) async fn enter(
         &mut self,
         read_only: bool,
         isolation: Option<Isolation>,
     ) -> Result<Box<dyn Open<DB>>> {
-        let commits = self.journal.commits_unless_stale()?;
-        let access = Access { tokens: &self.tokens, read_only, isolation, commits };
-        let mut open = self.store.enter(self, access).await;
+        let mut open = self.store.enter(self, self.access(read_only, isolation)?).await;
         let entered = open.as_mut().map(|open| open.watch()).map_err(|error| &*error);
         self.journal.entered(entered, read_only);
         open

@@ -87,13 +87,13 @@ impl Journal {
         (entries.committing, entries.unsettled) = (true, true);
     }
 
-    pub fn committed(&self, outcome: &Result<()>) {
+    pub fn committed<T>(&self, outcome: &Result<T>) {
         let mut entries = self.0.lock();
         (entries.committing, entries.watch) = (false, None);
         entries.unsettled =
             outcome.as_ref().is_err_and(|it| it.kind() == ErrorKind::OutcomeUnknown);
         match outcome {
-            Ok(()) => entries.commits += 1,
+            Ok(_) => entries.commits += 1,
             Err(error) => entries.failed(error),
         }
     }

@@ -34,6 +34,7 @@
 //! | keep a lock beyond one call | [`Fenced::lock`], which gives a [`Held`] |
 //! | serve a hot name, many requests at a time | [`Batcher`] |
 //! | take the kind of store from a setting | [`AnyDb`] |
+//! | use another Postgres driver than sqlx | the `driver` module |
 //! | inspect and repair | [`Fenced::admin`] |
 //! | test your own code | [`MemoryDb`] and [`Memory`] |
 //!
@@ -49,6 +50,8 @@ mod admin;
 mod any;
 mod batcher;
 mod claim;
+#[cfg(feature = "postgres")]
+pub mod driver;
 mod fenced;
 mod held;
 mod job;

@@ -155,6 +155,12 @@ pub trait Storage<DB: Database>: Send + Sync + 'static {
         self.begin(access.tokens, access.isolation).await
     }
 
+    /// The Postgres statements that do what [`enter`](Self::enter) does, in a transaction that
+    /// another driver has begun. A store that wraps another passes this on.
+    fn admission(&self, _access: Access<'_>) -> Result<String> {
+        Err(no_other_drivers())
+    }
+
     /// The committed fences of `names`, without waiting for any transaction.
     async fn fences(&self, namespace: &Namespace, names: &[Name]) -> Result<Vec<Fence>>;
 
@@ -211,6 +217,10 @@ pub trait Open<DB: Database>: Send {
     async fn add_job(&mut self, _job: &Job, _number: i64) -> Result<()> {
         Err(no_jobs())
     }
+}
+
+pub(crate) fn no_other_drivers() -> Error {
+    Error::invalid("another driver's connection can be guarded on a Postgres store alone")
 }
 
 fn no_jobs() -> Error {

@@ -31,26 +31,7 @@ impl<DB: Database> Transaction<'_, DB> {
     /// [`OutcomeUnknown`](ErrorKind::OutcomeUnknown) means that it may be, and any other error that
     /// nothing was written. If the future is dropped, the outcome is unknown too.
     pub async fn commit(self) -> Result<()> {
-        let Self { open, claim } = self;
-        let runtime = claim.store.runtime.clone();
-        claim.journal.committing();
-        let mut committed =
-            runtime.timeout(STEP_TIMEOUT, open.commit()).await.unwrap_or_else(|| {
-                let message = format!("the commit was not answered within {STEP_TIMEOUT:?}");
-                Err(Error::new(ErrorKind::OutcomeUnknown, message))
-            });
-        claim.journal.committed(&committed);
-        // To its victim, an eviction looks like a lost connection.
-        if committed.as_ref().is_err_and(|error| error.kind() == ErrorKind::Unavailable)
-            && let Some(Ok(Some(rejection))) =
-                runtime.timeout(DIAGNOSIS_TIMEOUT, claim.store.rejection(claim, "commit")).await
-        {
-            committed = Err(rejection.into());
-            claim.journal.committed(&committed);
-        }
-        let outcome = committed.as_ref().map_or_else(|error| error.kind().as_str(), |()| "ok");
-        metrics::counter!("fenced_commits_total", "outcome" => outcome).increment(1);
-        committed
+        self.claim.commit(self.open.commit()).await
     }
 
     /// Rolls back, and waits for that. If the future is dropped, the rollback goes on in the
@@ -61,6 +42,30 @@ impl<DB: Database> Transaction<'_, DB> {
     pub async fn rollback(self) -> Result<()> {
         let rolled_back = within(&*self.claim.store.runtime, self.open.rollback()).await;
         rolled_back.inspect_err(|error| self.claim.journal.failed(error))
+    }
+}
+
+impl<DB: Database> Claim<DB> {
+    /// Bounds a commit, and keeps the journal of it.
+    pub(crate) async fn commit<T>(&self, commit: impl Future<Output = Result<T>>) -> Result<T> {
+        let runtime = self.store.runtime.clone();
+        self.journal.committing();
+        let mut committed = runtime.timeout(STEP_TIMEOUT, commit).await.unwrap_or_else(|| {
+            let message = format!("the commit was not answered within {STEP_TIMEOUT:?}");
+            Err(Error::new(ErrorKind::OutcomeUnknown, message))
+        });
+        self.journal.committed(&committed);
+        // To its victim, an eviction looks like a lost connection.
+        if committed.as_ref().is_err_and(|error| error.kind() == ErrorKind::Unavailable)
+            && let Some(Ok(Some(rejection))) =
+                runtime.timeout(DIAGNOSIS_TIMEOUT, self.store.rejection(self, "commit")).await
+        {
+            committed = Err(rejection.into());
+            self.journal.committed(&committed);
+        }
+        let outcome = committed.as_ref().map_or_else(|error| error.kind().as_str(), |_| "ok");
+        metrics::counter!("fenced_commits_total", "outcome" => outcome).increment(1);
+        committed
     }
 }
 

@@ -13,6 +13,7 @@ macro_rules! cases {
 mod binary_log;
 mod commits;
 mod conformance;
+mod drivers;
 mod early_endings;
 mod eviction;
 mod failover;
@@ -45,6 +46,7 @@ fn main() -> ExitCode {
     register::<Sqlite>(&mut suite);
     register::<Postgres>(&mut suite);
     register::<MySql>(&mut suite);
+    drivers::register(&mut suite);
     early_endings::register(&mut suite);
     schemas::register(&mut suite);
     conformance::register_pgbouncer(&mut suite);

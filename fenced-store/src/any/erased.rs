@@ -43,6 +43,10 @@ impl<DB: Database> Storage<AnyDb> for Erased<Arc<dyn Storage<DB>>> {
         Ok(open.map(|open| Box::new(AnyConnection(Box::new(Erased(open)))) as _))
     }
 
+    fn admission(&self, access: Access<'_>) -> Result<String> {
+        self.0.admission(access)
+    }
+
     async fn fences(&self, namespace: &Namespace, names: &[Name]) -> Result<Vec<Fence>> {
         self.0.fences(namespace, names).await
     }

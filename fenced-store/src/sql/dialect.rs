@@ -148,6 +148,11 @@ pub trait Dialect: sqlx::Database + Database<Connection = Conn<Self>> {
         access: Access<'_>,
     ) -> impl Future<Output = Result<bool>> + Send;
 
+    /// See [`Storage::admission`](crate::storage::Storage::admission).
+    fn admission(_: &Self::Site, _: Access<'_>) -> Result<String> {
+        Err(crate::storage::no_other_drivers())
+    }
+
     /// Keeps further writes from landing, now that sqlx has rolled the whole transaction back.
     fn seal(_: &mut Conn<Self>) {}
 

@@ -5,7 +5,7 @@
 
 mod borrowed;
 mod dialect;
-mod errors;
+pub(crate) mod errors;
 mod install;
 mod jobs;
 #[cfg(feature = "mysql")]

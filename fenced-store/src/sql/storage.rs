@@ -224,6 +224,10 @@ impl<DB: Dialect> Storage<DB> for SqlStorage<DB> {
         Ok(None)
     }
 
+    fn admission(&self, access: Access<'_>) -> Result<String> {
+        DB::admission(&self.site, access)
+    }
+
     async fn fences(&self, namespace: &Namespace, names: &[Name]) -> Result<Vec<Fence>> {
         let rows = self.run(read_fences::<DB>(&self.site, namespace, names.iter())).await?;
         fences_of(rows, names.iter())

@@ -45,7 +45,8 @@ fn kind_of(error: &dyn DatabaseError) -> ErrorKind {
     if code.len() == 5 { sqlstate_kind(&code) } else { sqlite_kind(&code) }
 }
 
-fn sqlstate_kind(state: &str) -> ErrorKind {
+/// The kind of an error that a server reported with this SQLSTATE.
+pub fn sqlstate_kind(state: &str) -> ErrorKind {
     match state {
         "40001" | "40P01" => ErrorKind::Conflict,
         // Lock and statement timeouts.

@@ -40,28 +40,14 @@ pub struct Guard {
 
 impl Guard {
     pub async fn enter(&self, connection: &mut PgConnection, access: Access<'_>) -> Result<bool> {
-        let (site, Access { tokens, read_only, isolation, commits }) = (&self.site, access);
-        let Some(first) = tokens.first() else { return Ok(false) };
-        let admit = format!(
-            "SELECT {site}.fenced_admit('{}', ARRAY[{}], ARRAY[{}]::bigint[], ARRAY[{}], {commits}, {})",
-            first.namespace(),
-            list(tokens, ",", |token| Postgres::bytes(token.name().as_bytes())),
-            list(tokens, ",", |token| token.number().to_string()),
-            list(tokens, ",", |token| ending_of::<Postgres>(token.grant())),
-            !read_only,
-        );
-        let cursor = format!(
-            "DECLARE fenced_guard CURSOR WITH HOLD FOR SELECT {site}.fenced_forbid_commit()"
-        );
-        let sql = match read_only {
+        let (site, admission) = (&self.site, admission(&self.site, access)?);
+        let sql = match access.read_only {
             // The caller's statements share the snapshot in which the fences matched.
-            true => format!(
-                "BEGIN ISOLATION LEVEL REPEATABLE READ; {admit}; SET TRANSACTION READ ONLY; {cursor}"
-            ),
+            true => format!("BEGIN ISOLATION LEVEL REPEATABLE READ; {admission}"),
             // The seal is committed, to outlast a ROLLBACK. The chained transaction may still write.
             false => format!(
-                "BEGIN DEFERRABLE {}; SELECT {site}.fenced_seal(); COMMIT AND CHAIN; {admit}; {cursor}",
-                isolation.map_or("", level),
+                "BEGIN DEFERRABLE {}; SELECT {site}.fenced_seal(); COMMIT AND CHAIN; {admission}",
+                access.isolation.map_or("", level),
             ),
         };
         match begin(connection, sql).await {
@@ -130,6 +116,27 @@ impl Guard {
             _ => Ending::Intact,
         })
     }
+}
+
+/// Checks the fences, and then forbids a plain `COMMIT`, and in a read any write.
+pub fn admission(
+    site: &str,
+    Access { tokens, read_only, commits, .. }: Access<'_>,
+) -> Result<String> {
+    let first = tokens.first().ok_or_else(|| Error::invalid("there is no token to enter with"))?;
+    let admit = format!(
+        "SELECT {site}.fenced_admit('{}', ARRAY[{}], ARRAY[{}]::bigint[], ARRAY[{}], {commits}, {})",
+        first.namespace(),
+        list(tokens, ",", |token| Postgres::bytes(token.name().as_bytes())),
+        list(tokens, ",", |token| token.number().to_string()),
+        list(tokens, ",", |token| ending_of::<Postgres>(token.grant())),
+        !read_only,
+    );
+    let no_writes = if read_only { "SET TRANSACTION READ ONLY; " } else { "" };
+    Ok(format!(
+        "{admit}; {no_writes}\
+         DECLARE fenced_guard CURSOR WITH HOLD FOR SELECT {site}.fenced_forbid_commit()"
+    ))
 }
 
 /// Queues a read-only transaction ahead of the caller's next statement. It serves where the session

@@ -146,6 +146,10 @@ impl Dialect for Postgres {
         guard.enter(connection, access).await
     }
 
+    fn admission(site: &String, access: Access<'_>) -> Result<String> {
+        guard::admission(site, access)
+    }
+
     fn seal(connection: &mut PgConnection) {
         guard::queue_read_only(connection);
     }
