@@ -101,16 +101,16 @@ impl Lease for RemoteLease {
     async fn exchange(&self, ops: &[Op]) -> Result<Vec<Reply>> {
         let Link { world, process } = &self.locks.0;
         for op in ops {
-            match op.step {
-                backend::Step::Release => world.locks.unsubscribe(op.grant),
+            match op.action {
+                backend::Action::Release => world.locks.unsubscribe(op.grant),
                 _ => world.locks.subscribe(op.grant, process, &self.notifier),
             }
         }
-        let step = match ops[0].step {
-            backend::Step::Join => Step::Join,
-            backend::Step::Try => Step::Try,
-            backend::Step::Check => Step::Check,
-            backend::Step::Release => Step::Release,
+        let step = match ops[0].action {
+            backend::Action::Join => Step::Join,
+            backend::Action::Try => Step::Try,
+            backend::Action::Check => Step::Check,
+            backend::Action::Release => Step::Release,
         };
         let (lease, sent) = (self.lease.clone(), ops.to_vec());
         match self.locks.call(step, |_| async move { lease.exchange(&sent).await }).await {

@@ -26,7 +26,7 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 
-pub use self::protocol::{Holder, Limits, Op, Record, Reply, Scope, Step, Terms};
+pub use self::protocol::{Action, Holder, Limits, Op, Record, Reply, Scope, Terms};
 pub use crate::client::Notifier;
 use crate::{Finding, GrantId, Name, Result};
 

@@ -1,4 +1,5 @@
 use std::fmt;
+use std::sync::Arc;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
@@ -67,23 +68,40 @@ pub struct Limits {
     pub gather: bool,
 }
 
-/// One step for one entry.
+/// One action on one entry.
 #[derive(Clone, Debug)]
+#[non_exhaustive]
 pub struct Op {
     /// What to do.
-    pub step: Step,
+    pub action: Action,
     /// The lock.
     pub name: Name,
     /// The entry.
     pub grant: GrantId,
+    /// What to show as [`Holder::label`] for the entry that a `Join` or `Try` creates. `None` means
+    /// the lease's own label. Other actions ignore it.
+    pub label: Option<Arc<str>>,
 }
 
-/// What an [`Op`] does. Entries of dead leases count as absent in every step.
+impl Op {
+    /// An op with no label of its own.
+    pub fn new(action: Action, name: Name, grant: GrantId) -> Self {
+        Self { action, name, grant, label: None }
+    }
+
+    /// Sets [`label`](Self::label).
+    #[must_use]
+    pub fn with_label(self, label: Option<Arc<str>>) -> Self {
+        Self { label, ..self }
+    }
+}
+
+/// What an [`Op`] does. Entries of dead leases count as absent in every action.
 ///
 /// The client creates each grant at most once. After an unknown outcome it releases that grant
 /// and starts over with another.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Step {
+pub enum Action {
     /// Joins the queue. Answers `Granted` or `Waiting`.
     Join,
     /// Takes the lock if the queue is empty. Answers `Granted`, or `Absent` and leaves no entry.

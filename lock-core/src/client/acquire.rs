@@ -9,7 +9,7 @@ use super::cell::State;
 use super::grant::{Grant, Ticket};
 use super::session::Session;
 use super::{Client, MAX_BACK_OFF, REQUEST_TIMEOUT, closed, silent};
-use crate::backend::Step;
+use crate::backend::Action;
 use crate::{Error, ErrorKind, Name, Result};
 
 /// How long a call that does not wait rides out failures, such as a connection gone stale.
@@ -146,7 +146,7 @@ impl Call<'_> {
         // Free names can be had in one round trip. Those past a refusal are given back, so that
         // waiting happens in order alone, which is what rules out deadlock.
         if self.names.len() > 1 || self.wait == Wait::No {
-            let tries = self.names.iter().map(|name| Ticket::new(&session, name, Step::Try));
+            let tries = self.names.iter().map(|name| Ticket::new(&session, name, Action::Try));
             for ticket in tries.collect::<Vec<_>>() {
                 match self.settle(ticket).await? {
                     Some(name) => won.push(name),
@@ -158,7 +158,7 @@ impl Call<'_> {
         for name in &self.names[won.len()..] {
             won.push(match self.client.settings.fair {
                 true => self
-                    .settle(Ticket::new(&session, name, Step::Join))
+                    .settle(Ticket::new(&session, name, Action::Join))
                     .await?
                     .ok_or_else(lapsed)?,
                 false => self.barge(&session, name).await?,
@@ -173,7 +173,7 @@ impl Call<'_> {
         let mut turn = None;
         let mut refusals = 0_u32;
         loop {
-            if let Some(won) = self.settle(Ticket::new(session, name, Step::Try)).await? {
+            if let Some(won) = self.settle(Ticket::new(session, name, Action::Try)).await? {
                 return Ok(won);
             }
             if turn.is_none() {

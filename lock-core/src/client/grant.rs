@@ -4,7 +4,7 @@ use std::time::Duration;
 use super::cell::{Cell, State};
 use super::session::Session;
 use super::{Client, REQUEST_TIMEOUT, silent};
-use crate::backend::Step;
+use crate::backend::Action;
 use crate::{Name, Result, Token};
 
 /// A caller's hold on one entry, from before it is sent. Dropping it gives the entry up.
@@ -14,9 +14,9 @@ pub(super) struct Ticket {
 }
 
 impl Ticket {
-    pub fn new(session: &Arc<Session>, name: &Name, step: Step) -> Self {
+    pub fn new(session: &Arc<Session>, name: &Name, action: Action) -> Self {
         let cell = Cell::new(name.clone(), session.runtime.random().into());
-        session.update(|table| table.add(cell.clone(), step));
+        session.update(|table| table.add(cell.clone(), action));
         Self { session: session.clone(), cell }
     }
 

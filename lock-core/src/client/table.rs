@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use super::cell::{Cell, State};
 use super::grant::report_loss;
-use crate::backend::{Op, Reply, Step};
+use crate::backend::{Action, Op, Reply};
 use crate::{Error, GrantId, Name};
 
 /// Keeps a back end that asks for an immediate recheck from spinning.
@@ -36,7 +36,7 @@ struct Entry {
     cell: Arc<Cell>,
     arrival: u64,
     /// The op to send next.
-    next: Option<Step>,
+    next: Option<Action>,
     /// Whether the server may know of it.
     sent: bool,
     /// Whether it is to be removed.
@@ -58,12 +58,12 @@ struct Line {
 }
 
 impl Table {
-    pub fn add(&mut self, cell: Arc<Cell>, step: Step) {
+    pub fn add(&mut self, cell: Arc<Cell>, action: Action) {
         if self.ended {
             return cell.set(State::Gone);
         }
         self.arrivals += 1;
-        let (grant, arrival, ghost) = (cell.grant, self.arrivals, step == Step::Release);
+        let (grant, arrival, ghost) = (cell.grant, self.arrivals, action == Action::Release);
         let (sent, abandoned) = (ghost, ghost);
         let entry = Entry {
             cell,
@@ -75,7 +75,7 @@ impl Table {
             releasing: false,
         };
         self.entries.insert(grant, entry);
-        self.schedule(grant, step);
+        self.schedule(grant, action);
     }
 
     /// Gives up an entry, whatever its state.
@@ -91,13 +91,13 @@ impl Table {
             entry.cell.set(State::Releasing);
         }
         self.stop_waiting(grant);
-        self.schedule(grant, Step::Release);
+        self.schedule(grant, Action::Release);
     }
 
     /// Asks the server about an entry. If its creation is in flight, the question follows it.
     pub fn check(&mut self, grant: GrantId) {
         if self.entries.get(&grant).is_some_and(|e| e.sent && !e.abandoned && e.next.is_none()) {
-            self.schedule(grant, Step::Check);
+            self.schedule(grant, Action::Check);
         }
     }
 
@@ -142,7 +142,7 @@ impl Table {
         }
         for (name, grant) in listed {
             if !self.entries.contains_key(&grant) && !departed.contains(&grant) {
-                self.add(Cell::new(name, grant), Step::Release);
+                self.add(Cell::new(name, grant), Action::Release);
             }
         }
     }
@@ -154,7 +154,7 @@ impl Table {
             && let Some(name) = self.ready.pop_front()
         {
             match self.next_op(&name) {
-                Some((grant, step)) => ops.push(Op { step, name, grant }),
+                Some((grant, action)) => ops.push(Op::new(action, name, grant)),
                 None => self.resume(&name),
             }
         }
@@ -162,8 +162,8 @@ impl Table {
     }
 
     /// Records the answer to an op.
-    pub fn apply(&mut self, &Op { step, ref name, grant }: &Op, reply: Reply) {
-        let creating = matches!(step, Step::Join | Step::Try);
+    pub fn apply(&mut self, &Op { action, ref name, grant, .. }: &Op, reply: Reply) {
+        let creating = matches!(action, Action::Join | Action::Try);
         if let (Reply::Failed(error), false) = (&reply, creating) {
             self.fail_unsent(name, error);
         }
@@ -177,7 +177,7 @@ impl Table {
                 self.forget(grant);
             }
             Reply::Again if creating && entry.abandoned => self.forget(grant),
-            _ if entry.abandoned => self.schedule(grant, Step::Release),
+            _ if entry.abandoned => self.schedule(grant, Action::Release),
             Reply::Granted(number) => self.grant(grant, number),
             // The server has gone back in time, as in a failover, and someone else is ahead.
             Reply::Waiting { .. } if entry.held_when_asked => {
@@ -193,7 +193,7 @@ impl Table {
                 self.abandon(grant);
             }
             Reply::Again | Reply::Failed(_) => {
-                entry.next = Some(step);
+                entry.next = Some(action);
                 entry.sent = !creating;
                 self.lines.entry(name.clone()).or_default().todo.push_front(grant);
             }
@@ -222,33 +222,33 @@ impl Table {
         held
     }
 
-    fn schedule(&mut self, grant: GrantId, step: Step) {
+    fn schedule(&mut self, grant: GrantId, action: Action) {
         let Some(entry) = self.entries.get_mut(&grant) else { return };
-        entry.next = Some(step);
+        entry.next = Some(action);
         let line = self.lines.entry(entry.cell.name.clone()).or_default();
-        match step {
-            Step::Join | Step::Try => line.todo.push_back(grant),
+        match action {
+            Action::Join | Action::Try => line.todo.push_back(grant),
             // A hand-off must not wait for a crowd of newcomers.
-            Step::Release => line.todo.push_front(grant),
+            Action::Release => line.todo.push_front(grant),
             // Nor may a waiter that polls faster than the server answers keep the line to itself.
-            Step::Check => line.todo.insert(line.todo.len().min(1), grant),
+            Action::Check => line.todo.insert(line.todo.len().min(1), grant),
         }
         if !std::mem::replace(&mut line.busy, true) {
             self.ready.push_back(entry.cell.name.clone());
         }
     }
 
-    fn next_op(&mut self, name: &Name) -> Option<(GrantId, Step)> {
+    fn next_op(&mut self, name: &Name) -> Option<(GrantId, Action)> {
         let line = self.lines.get_mut(name)?;
         // `todo` may list entries that have since gone or been served.
         while let Some(grant) = line.todo.pop_front() {
             if let Some(entry) = self.entries.get_mut(&grant)
-                && let Some(step) = entry.next.take()
+                && let Some(action) = entry.next.take()
             {
                 entry.sent = true;
                 entry.held_when_asked = entry.cell.is_held();
-                entry.releasing = step == Step::Release;
-                return Some((grant, step));
+                entry.releasing = action == Action::Release;
+                return Some((grant, action));
             }
         }
         None

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
-use lock_core::backend::{Backend, Lease, Limits, Op, Record, Reply, Scope, Step, Terms};
+use lock_core::backend::{Action, Backend, Lease, Limits, Op, Record, Reply, Scope, Terms};
 use lock_core::{Error, ErrorKind, Finding, GrantId, Locks, Name, Namespace, Result, Source};
 use parking_lot::Mutex;
 use tokio::time::{sleep, timeout};
@@ -103,12 +103,12 @@ impl Lease for Scripted {
 #[tokio::test(start_paused = true)]
 async fn a_pushed_grant_outlasts_a_slower_reply_to_the_join() -> Result<()> {
     for slower in [Reply::Waiting { recheck: TTL }, Reply::Failed(Error::unavailable("lost"))] {
-        let locks = scripted(move |op, terms| match op.step {
-            Step::Join => {
+        let locks = scripted(move |op, terms| match op.action {
+            Action::Join => {
                 terms.notifier.granted(op.grant, 7);
                 slower.clone()
             }
-            Step::Check => Reply::Granted(7),
+            Action::Check => Reply::Granted(7),
             _ => Reply::Absent,
         });
         let guard = locks.await?.lock("a").await?;
@@ -131,9 +131,9 @@ async fn a_slow_reply_does_not_lengthen_the_lease() -> Result<()> {
 /// As after a failover to a replica on which the former holder has not released.
 #[tokio::test(start_paused = true)]
 async fn a_holder_that_the_server_puts_back_in_the_queue_has_lost() -> Result<()> {
-    let locks = scripted(|op, _| match op.step {
-        Step::Join => Reply::Granted(7),
-        Step::Check => Reply::Waiting { recheck: TTL },
+    let locks = scripted(|op, _| match op.action {
+        Action::Join => Reply::Granted(7),
+        Action::Check => Reply::Waiting { recheck: TTL },
         _ => Reply::Absent,
     });
     let guard = locks.await?.lock("a").await?;
@@ -143,9 +143,9 @@ async fn a_holder_that_the_server_puts_back_in_the_queue_has_lost() -> Result<()
 
 #[tokio::test(start_paused = true)]
 async fn a_waiter_that_polls_faster_than_the_server_answers_lets_others_ask() -> Result<()> {
-    let locks = scripted(|op, _| match op.step {
-        Step::Join | Step::Check => Reply::Waiting { recheck: Duration::from_millis(2) },
-        Step::Try | Step::Release => Reply::Absent,
+    let locks = scripted(|op, _| match op.action {
+        Action::Join | Action::Check => Reply::Waiting { recheck: Duration::from_millis(2) },
+        Action::Try | Action::Release => Reply::Absent,
     });
     let (waiter, other) = locks.await.map(|locks| (locks.clone(), locks))?;
     tokio::spawn(async move { waiter.lock("a").await });
@@ -156,8 +156,8 @@ async fn a_waiter_that_polls_faster_than_the_server_answers_lets_others_ask() ->
 
 #[tokio::test(start_paused = true)]
 async fn a_release_waits_its_turn_for_as_long_as_the_server_answers() -> Result<()> {
-    let locks = scripted(|op, _| match op.step {
-        Step::Release => Reply::Absent,
+    let locks = scripted(|op, _| match op.action {
+        Action::Release => Reply::Absent,
         _ => Reply::Granted(7),
     });
     locks.await?.lock_all((0..20).map(|name| name.to_string())).await?.release().await

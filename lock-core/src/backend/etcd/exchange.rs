@@ -10,7 +10,7 @@ use super::layout::{Entry, Value, encode};
 use super::lease::Shared;
 use super::store::{as_read, revision};
 use super::turns::{Line, Waiter};
-use crate::backend::{Op, Reply, Step};
+use crate::backend::{Action, Op, Reply};
 use crate::{Error, ErrorKind, Result};
 
 /// Polling only backs up the watch. A check reads the whole queue, so those far back poll less.
@@ -22,7 +22,7 @@ pub(super) async fn run(shared: &Shared, ops: &[Op]) -> Result<Vec<Reply>> {
     let keys: Vec<_> = ops.iter().map(|op| prepare(shared, op)).collect();
     let replies = match (ops, &keys[..]) {
         // A transaction costs the server more, and a release does not depend on the issuer.
-        ([Op { step: Step::Release, .. }], [Some(key)]) => delete(shared, key).await?,
+        ([Op { action: Action::Release, .. }], [Some(key)]) => delete(shared, key).await?,
         _ => transact(shared, ops, &keys).await?,
     };
     let mut state = shared.state.lock();
@@ -62,13 +62,13 @@ async fn transact(shared: &Shared, ops: &[Op], keys: &[Option<String>]) -> Resul
     let mut outcome = commit(shared, ops, keys).await?;
     let mut replies = Vec::with_capacity(ops.len());
     for (op, key) in ops.iter().zip(keys) {
-        replies.push(match (op.step, key) {
-            (Step::Join, Some(_)) => outcome.joined(op)?,
-            (Step::Try, Some(_)) => outcome.tried()?,
-            (Step::Check, Some(_)) => outcome.checked(op).await?,
-            (Step::Release, Some(_)) => outcome.next().map(|_| Reply::Absent)?,
+        replies.push(match (op.action, key) {
+            (Action::Join, Some(_)) => outcome.joined(op)?,
+            (Action::Try, Some(_)) => outcome.tried()?,
+            (Action::Check, Some(_)) => outcome.checked(op).await?,
+            (Action::Release, Some(_)) => outcome.next().map(|_| Reply::Absent)?,
             // It landed after the client had given it up, so its key has to be looked for.
-            (Step::Release, None) => {
+            (Action::Release, None) => {
                 shared.store.remove(&op.name, op.grant).await.map(|_| Reply::Absent)?
             }
             (_, None) => Reply::Absent,
@@ -92,9 +92,9 @@ impl Drop for Flight<'_> {
 }
 
 /// Returns the entry's key, unless the lease has no record of it.
-fn prepare(shared: &Shared, Op { step, name, grant }: &Op) -> Option<String> {
+fn prepare(shared: &Shared, Op { action, name, grant, .. }: &Op) -> Option<String> {
     let mut state = shared.state.lock();
-    if matches!(step, Step::Join | Step::Try) {
+    if matches!(action, Action::Join | Action::Try) {
         state.slots.occupy(name, *grant);
     } else if let Some(line) = state.lines.get_mut(name) {
         // The watch must not grant one number while a check settles on another.
@@ -145,17 +145,19 @@ fn translate(shared: &Shared, op: &Op, key: &str, offset: i64, requests: &mut Ve
         let value = encode(&Value::new(op.grant, offset, shared.terms.holder.clone()));
         TxnOp::put(key, value, Some(PutOptions::new().with_lease(shared.id).with_prev_key()))
     };
-    match op.step {
-        Step::Join => requests.extend([create(), read_queue(GetOptions::new().with_count_only())]),
-        Step::Try => {
+    match op.action {
+        Action::Join => {
+            requests.extend([create(), read_queue(GetOptions::new().with_count_only())])
+        }
+        Action::Try => {
             let empty = Compare::version(queue(), CompareOp::Equal, 0).with_prefix();
             requests.push(TxnOp::txn(Txn::new().when([empty]).and_then([create()])));
         }
-        Step::Check => {
+        Action::Check => {
             requests
                 .extend([TxnOp::get(key, None), read_queue(GetOptions::new().with_keys_only())]);
         }
-        Step::Release => requests.push(TxnOp::delete(key, None)),
+        Action::Release => requests.push(TxnOp::delete(key, None)),
     }
 }
 

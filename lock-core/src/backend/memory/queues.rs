@@ -3,7 +3,7 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use crate::backend::{Op, Record, Reply, Scope, Step, Terms};
+use crate::backend::{Action, Op, Record, Reply, Scope, Terms};
 use crate::{Error, ErrorKind, GrantId, Name, Result};
 
 /// The state of one namespace. The head of each queue holds its lock.
@@ -66,17 +66,17 @@ impl Queues {
         self.all().filter(|(name, _)| scope.covers(name)).filter_map(record).collect()
     }
 
-    pub fn apply(&mut self, lease: u128, Op { step, name, grant }: &Op) -> Result<Reply> {
+    pub fn apply(&mut self, lease: u128, Op { action, name, grant, .. }: &Op) -> Result<Reply> {
         self.lease(lease)?;
-        match step {
-            Step::Try if self.queues.contains_key(name) => {}
-            Step::Try | Step::Join => {
+        match action {
+            Action::Try if self.queues.contains_key(name) => {}
+            Action::Try | Action::Join => {
                 let entry = Entry { grant: *grant, lease, number: None, since: Instant::now() };
                 self.queues.entry(name.clone()).or_default().push_back(entry);
                 self.promote(name);
             }
-            Step::Check => {}
-            Step::Release => drop(self.remove(name, *grant)),
+            Action::Check => {}
+            Action::Release => drop(self.remove(name, *grant)),
         }
         Ok(self.look(name, *grant))
     }

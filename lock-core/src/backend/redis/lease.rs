@@ -14,7 +14,7 @@ use super::lane::Lane;
 use super::listener::Listener;
 use super::primary::Primary;
 use super::scripts::{ENTRIES, EXCHANGE, OPEN, RENEW};
-use crate::backend::{Lease, Limits, Op, Reply, Step, Terms};
+use crate::backend::{Action, Lease, Limits, Op, Reply, Terms};
 use crate::{GrantId, Name, Result};
 
 /// The longest that a lost notification can delay a waiter.
@@ -52,11 +52,11 @@ impl RedisLease {
     }
 
     fn write_ops(&self, ops: &[Op], command: &mut Cmd) {
-        let letter = |op: &Op| match op.step {
-            Step::Join => 'j',
-            Step::Try => 't',
-            Step::Check => 'c',
-            Step::Release => 'r',
+        let letter = |op: &Op| match op.action {
+            Action::Join => 'j',
+            Action::Try => 't',
+            Action::Check => 'c',
+            Action::Release => 'r',
         };
         command.arg(&self.id).arg(ops.iter().map(letter).collect::<String>());
         ops.iter().for_each(|op| command.write_arg(op.name.as_bytes()));
@@ -97,7 +97,7 @@ impl Lease for RedisLease {
     async fn exchange(&self, ops: &[Op]) -> Result<Vec<Reply>> {
         // Connecting may find another primary, with other replicas.
         self.work.wire().await?;
-        let may_grant = ops.iter().any(|op| op.step != Step::Release);
+        let may_grant = ops.iter().any(|op| op.action != Action::Release);
         let replicas = if may_grant { self.work.primary.acknowledgements() } else { 0 };
         let args = |command: &mut Cmd| self.write_ops(ops, command);
         let (words, replicated) = self.work.run_once::<String>(&EXCHANGE, args, replicas).await?;

@@ -7,7 +7,7 @@ use sqlx::{ColumnIndex, Decode, Row};
 
 use super::lease::Wakeups;
 use super::setup::Installed;
-use crate::backend::{Op, Step};
+use crate::backend::{Action, Op};
 use crate::{Error, ErrorKind, Finding, GrantId, Name, Namespace, Result, Severity};
 
 /// How to reach one kind of database, and what to say to it.
@@ -104,22 +104,22 @@ pub(super) enum Arg<'a> {
     Ops(&'a [Op]),
 }
 
-pub(super) fn word(step: Step) -> &'static str {
-    match step {
-        Step::Join => "join",
-        Step::Try => "try",
-        Step::Check => "check",
-        Step::Release => "release",
+pub(super) fn word(action: Action) -> &'static str {
+    match action {
+        Action::Join => "join",
+        Action::Try => "try",
+        Action::Check => "check",
+        Action::Release => "release",
     }
 }
 
-/// A JSON array of `[step, name in hex, grant in hex]`.
+/// A JSON array of `[action, name in hex, grant in hex]`.
 #[cfg(any(feature = "mysql", feature = "sqlite"))]
 pub(super) fn ops_json(ops: &[Op]) -> String {
-    let element = |Op { step, name, grant }: &Op| {
-        let step = word(*step);
+    let element = |Op { action, name, grant, .. }: &Op| {
+        let action = word(*action);
         let (name, grant) = (hex::encode(name.as_bytes()), hex::encode(grant.as_bytes()));
-        format!(r#"["{step}","{name}","{grant}"]"#)
+        format!(r#"["{action}","{name}","{grant}"]"#)
     };
     format!("[{}]", ops.iter().map(element).collect::<Vec<_>>().join(","))
 }

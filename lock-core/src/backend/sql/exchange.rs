@@ -7,7 +7,7 @@ use super::Database;
 use super::connections::Lane;
 use super::driver::{Arg, Cells, Driver, Fault, malformed};
 use super::lease::{LeaseId, hand_over};
-use crate::backend::{Op, Step};
+use crate::backend::{Action, Op};
 use crate::{Error, ErrorKind, GrantId, Name, Result};
 
 /// The most ops in an exchange. Each takes a slot in Postgres's lock table, which by default has
@@ -58,7 +58,7 @@ impl View {
 impl<D: Driver> Database<D> {
     /// Carries out `ops` for `lease`, or for no lease if that is empty.
     pub(super) async fn exchange(&self, lease: &[u8], ops: &[Op]) -> Result<Vec<View>> {
-        if ops.iter().all(|op| op.step == Step::Check) {
+        if ops.iter().all(|op| op.action == Action::Check) {
             let views = self.views(D::SQL.look, lease, ops).await?;
             if !views.iter().zip(ops).any(|(view, op)| view.is_due(op.grant)) {
                 return Ok(views);
@@ -92,7 +92,7 @@ impl<D: Driver> Database<D> {
 
     /// Removes entries, whoever owns them. The caller bounds the wait for a blocked name.
     pub(super) async fn release(&self, entries: Vec<(Name, GrantId)>) -> Result<()> {
-        let release = |(name, grant)| Op { step: Step::Release, name, grant };
+        let release = |(name, grant)| Op::new(Action::Release, name, grant);
         let mut ops: Vec<_> = entries.into_iter().map(release).collect();
         while !ops.is_empty() {
             // An exchange takes a name once, and one lease may wait for it many times.

@@ -14,7 +14,7 @@ use super::Database;
 use super::connections::Lane;
 use super::driver::{Arg, Driver, only_integer};
 use super::exchange::{BATCH, View, lease_over};
-use crate::backend::{Lease, Limits, Notifier, Op, Reply, Step, Terms};
+use crate::backend::{Action, Lease, Limits, Notifier, Op, Reply, Terms};
 use crate::{GrantId, Name, Result};
 
 pub(super) type LeaseId = [u8; 16];
@@ -96,7 +96,7 @@ impl<D: Driver> SqlLease<D> {
         }
         // A client polls for its oldest waiter alone. By the time that a newcomer is the oldest,
         // its place on joining says nothing.
-        if op.step == Step::Join {
+        if op.action == Action::Join {
             return MIN_POLL;
         }
         // The longer a lock has been held, the less likely it is to change hands in a moment.

@@ -15,7 +15,7 @@ use super::layout::{Node, Stem};
 use super::ledger::{Entry, Ledger, Progress};
 use super::no_lease_at_stake;
 use super::session::{BATCH, Session};
-use crate::backend::{Lease, Limits, Notifier, Op, Reply, Step, Terms};
+use crate::backend::{Action, Lease, Limits, Notifier, Op, Reply, Terms};
 use crate::{Error, ErrorKind, GrantId, Holder, Name, Namespace, Result};
 
 /// The most bytes of entry paths on one session.
@@ -143,7 +143,7 @@ impl ZooKeeperLease {
 }
 
 pub(super) fn creates(op: &Op) -> bool {
-    matches!(op.step, Step::Join | Step::Try)
+    matches!(op.action, Action::Join | Action::Try)
 }
 
 #[async_trait]

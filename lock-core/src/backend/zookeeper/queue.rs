@@ -19,7 +19,7 @@ use super::lease::{ZooKeeperLease, creates};
 use super::ledger::{Ahead, Entry, Progress};
 use super::session::{self, RACES, Session, garbled};
 use super::{fault, found};
-use crate::backend::{Op, Reply, Step};
+use crate::backend::{Action, Op, Reply};
 use crate::{Error, Result};
 
 impl ZooKeeperLease {
@@ -39,7 +39,8 @@ impl ZooKeeperLease {
         let founded = |entry: &Entry| entry.progress.sequence == Some(0);
         !ledger.is_crowded(&op.name)
             && (creates(op)
-                || op.step == Step::Release && ledger.entries.get(&op.grant).is_some_and(founded))
+                || op.action == Action::Release
+                    && ledger.entries.get(&op.grant).is_some_and(founded))
     }
 
     async fn together(&self, session: &Session, ops: &[&Op]) -> Vec<Reply> {
@@ -130,14 +131,14 @@ impl ZooKeeperLease {
             Some((session, progress)) => (&**session, progress.clone()),
             None => (fallback, Progress::default()),
         };
-        let reply = match (op.step, progress.sequence) {
-            (Step::Join, _) => self.join(session, op, may_be_free).await,
-            (Step::Try, _) => self.try_take(session, op).await,
-            (Step::Check, Some(sequence)) => self.advance(session, op, sequence, progress).await,
-            (Step::Release, Some(sequence)) => {
+        let reply = match (op.action, progress.sequence) {
+            (Action::Join, _) => self.join(session, op, may_be_free).await,
+            (Action::Try, _) => self.try_take(session, op).await,
+            (Action::Check, Some(sequence)) => self.advance(session, op, sequence, progress).await,
+            (Action::Release, Some(sequence)) => {
                 self.leave(session, op, sequence, progress.number.is_some()).await
             }
-            (Step::Check | Step::Release, None) => {
+            (Action::Check | Action::Release, None) => {
                 session.remove(&op.name, op.grant).await.map(|_| self.forget(op, Reply::Absent))
             }
         };

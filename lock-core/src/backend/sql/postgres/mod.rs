@@ -16,7 +16,7 @@ use super::lease::Wakeups;
 use super::literal::Spelling;
 use super::setup::{self, Installed};
 use super::{Database, routines, schema};
-use crate::backend::{Backend, Op, Step};
+use crate::backend::{Action, Backend, Op};
 use crate::sql::Home;
 use crate::{Finding, Namespace, Result, Source, Url};
 
@@ -30,7 +30,7 @@ fn arrays(ops: &[Op]) -> String {
         |element: &dyn Fn(&Op) -> String| ops.iter().map(element).collect::<Vec<_>>().join(",");
     format!(
         "'{{{}}}'::text[], E'{{{}}}'::bytea[], E'{{{}}}'::bytea[]",
-        array(&|op| word(op.step).into()),
+        array(&|op| word(op.action).into()),
         array(&|op| bytes(op.name.as_bytes())),
         array(&|op| bytes(op.grant.as_bytes())),
     )
@@ -129,8 +129,8 @@ impl Driver for Postgres {
 
     fn exchange(ops: &[Op]) -> &'static str {
         match ops {
-            [Op { step: Step::Join, .. }] => JOIN,
-            [Op { step: Step::Release, .. }] => LEAVE,
+            [Op { action: Action::Join, .. }] => JOIN,
+            [Op { action: Action::Release, .. }] => LEAVE,
             _ => Self::SQL.exchange,
         }
     }

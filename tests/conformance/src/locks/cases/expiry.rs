@@ -4,7 +4,7 @@ use anyhow::{Result, ensure};
 use futures_util::future::try_join_all;
 use lock_core::{
     ErrorKind::Stale,
-    backend::{Lease, Op, Reply, Step},
+    backend::{Action, Lease, Op, Reply},
 };
 use tokio::time::{Instant, sleep};
 
@@ -129,11 +129,11 @@ async fn a_closed_lease_never_revives(rig: Rig) -> Result<()> {
 
 /// Sends what a slow network might deliver after the end of `lease`.
 async fn stays_dead(lease: &dyn Lease) -> Result<()> {
-    for step in [Step::Try, Step::Join] {
-        let op = Op { step, name: NAME.parse()?, grant: fastrand::u128(..).into() };
+    for action in [Action::Try, Action::Join] {
+        let op = Op::new(action, NAME.parse()?, fastrand::u128(..).into());
         if let Ok(Ok(replies)) = tokio::time::timeout(SLACK, lease.exchange(&[op])).await {
             let entered = matches!(replies[..], [Reply::Granted(_) | Reply::Waiting { .. }]);
-            ensure!(!entered, "a dead lease answered {step:?} with {replies:?}");
+            ensure!(!entered, "a dead lease answered {action:?} with {replies:?}");
         }
     }
     let renewal = eventually("a renewal is answered", || async {

@@ -9,7 +9,7 @@ use anyhow::{Result, ensure};
 use futures_util::future::try_join_all;
 use lock_core::{
     Guard,
-    backend::{Op, Reply, Step},
+    backend::{Action, Op, Reply},
 };
 use tokio::time::timeout;
 
@@ -78,14 +78,14 @@ async fn an_acquire_whose_reply_is_lost_leaves_one_entry(rig: Rig) -> Result<()>
     let rival = rig.client().await?;
     let (locks, tap) = rig.tapped(rig.lasting()).await?;
 
-    tap.lose_reply(Step::Join);
+    tap.lose_reply(Action::Join);
     let guard = take(&locks, NAME).await?;
     ensure!(tap.has_caught(), "no reply was lost");
     holds(&guard, &rival).await?;
     until_waiters(&rival, 0).await?;
 
     // Once more, for an entry that was put in the queue.
-    tap.lose_reply(Step::Join);
+    tap.lose_reply(Action::Join);
     let before = tap.counts().ops;
     let waiter = tokio::spawn(wait_for_name(locks.clone()));
     eventually("the client follows it up", || async { tap.counts().ops > before + 1 }).await?;
@@ -98,7 +98,7 @@ async fn an_acquire_that_lands_after_its_clean_up_is_removed(rig: Rig) -> Result
     let rival = rig.client().await?;
     let (locks, tap) = rig.tapped(rig.sturdy()).await?;
     let bystander = take(&locks, "bystander").await?;
-    tap.hold_back(Step::Join);
+    tap.hold_back(Action::Join);
     cycle(&locks, NAME).await?;
 
     let replies = tap.deliver_late().await?;
@@ -110,7 +110,7 @@ async fn an_acquire_that_lands_after_its_clean_up_is_removed(rig: Rig) -> Result
 async fn a_release_that_is_lost_is_sent_again(rig: Rig) -> Result<()> {
     let rival = rig.client().await?;
     let (locks, tap) = rig.tapped(rig.lasting()).await?;
-    tap.hold_back(Step::Release);
+    tap.hold_back(Action::Release);
     cycle(&locks, NAME).await?;
     ensure!(tap.has_caught(), "no release was lost");
     Ok(rival.try_lock(NAME).await?.release().await?)
@@ -120,10 +120,8 @@ async fn a_release_that_is_lost_is_sent_again(rig: Rig) -> Result<()> {
 async fn a_release_of_another_grant_frees_nothing(rig: Rig) -> Result<()> {
     let ((holder, tap), rival) = (rig.tapped(rig.lasting()).await?, rig.client().await?);
     let guards = [take(&holder, NAME).await?, take(&holder, "other").await?];
-    let release = |guard: &Guard| Op {
-        step: Step::Release,
-        name: guard.token().name().clone(),
-        grant: fastrand::u128(..).into(),
+    let release = |guard: &Guard| {
+        Op::new(Action::Release, guard.token().name().clone(), fastrand::u128(..).into())
     };
     let ops = guards.each_ref().map(release);
     for ops in [&ops[..1], &ops[..]] {
@@ -136,7 +134,7 @@ async fn a_release_of_another_grant_frees_nothing(rig: Rig) -> Result<()> {
 async fn a_repeated_release_leaves_the_next_grant_alone(rig: Rig) -> Result<()> {
     let rival = rig.client().await?;
     let (locks, tap) = rig.tapped(rig.lasting()).await?;
-    tap.lose_reply(Step::Release);
+    tap.lose_reply(Action::Release);
     cycle(&locks, NAME).await?;
 
     for next in [&locks, &rival] {

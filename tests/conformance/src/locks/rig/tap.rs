@@ -11,7 +11,7 @@ use anyhow::Context;
 use async_trait::async_trait;
 use lock_core::{
     Error, Finding, GrantId, Name, Result,
-    backend::{Backend, Lease, Limits, Op, Record, Reply, Scope, Step, Terms},
+    backend::{Action, Backend, Lease, Limits, Op, Record, Reply, Scope, Terms},
 };
 use tokio::sync::watch;
 
@@ -38,7 +38,7 @@ struct State {
 
 #[derive(Clone, Copy)]
 struct Trap {
-    step: Step,
+    action: Action,
     delivered: bool,
 }
 
@@ -50,14 +50,14 @@ pub struct Counts {
 }
 
 impl Tap {
-    /// The next exchange with a `step` in it is carried out, and then reported as failed.
-    pub fn lose_reply(&self, step: Step) {
-        self.0.send_modify(|state| state.trap = Some(Trap { step, delivered: true }));
+    /// The next exchange with `action` in it is carried out, and then reported as failed.
+    pub fn lose_reply(&self, action: Action) {
+        self.0.send_modify(|state| state.trap = Some(Trap { action, delivered: true }));
     }
 
-    /// The next exchange with a `step` in it is reported as failed, and not carried out.
-    pub fn hold_back(&self, step: Step) {
-        self.0.send_modify(|state| state.trap = Some(Trap { step, delivered: false }));
+    /// The next exchange with `action` in it is reported as failed, and not carried out.
+    pub fn hold_back(&self, action: Action) {
+        self.0.send_modify(|state| state.trap = Some(Trap { action, delivered: false }));
     }
 
     /// Sends the exchange that was spoilt, behind the client's back.
@@ -115,7 +115,7 @@ impl Tap {
         let mut sprung = None;
         self.0.send_modify(|state| {
             state.counts.ops += ops.len();
-            sprung = state.trap.take_if(|trap| ops.iter().any(|op| op.step == trap.step));
+            sprung = state.trap.take_if(|trap| ops.iter().any(|op| op.action == trap.action));
             if sprung.is_some() {
                 state.caught = ops.to_vec();
             }
