@@ -29,11 +29,18 @@ pub struct Holder {
     pub host: String,
     /// Its process id.
     pub process: u32,
-    /// What it gave to [`Builder::label`](crate::Builder::label).
+    /// The label of the call, or else what it gave to [`Builder::label`](crate::Builder::label).
     pub label: String,
 }
 
 impl Holder {
+    /// The holder to show for an entry whose op had this [`label`](Op::label).
+    #[must_use]
+    pub fn with_label(&self, label: Option<&str>) -> Self {
+        let label = label.unwrap_or(&self.label).to_owned();
+        Self { host: self.host.clone(), process: self.process, label }
+    }
+
     /// The form in which back ends store it: a JSON object.
     pub fn encode(&self) -> String {
         serde_json::json!(self).to_string()
@@ -93,6 +100,16 @@ impl Op {
     #[must_use]
     pub fn with_label(self, label: Option<Arc<str>>) -> Self {
         Self { label, ..self }
+    }
+
+    /// Whether it may create an entry.
+    pub fn creates(&self) -> bool {
+        matches!(self.action, Action::Join | Action::Try)
+    }
+
+    /// The label to keep with the entry, if the op creates one and has one.
+    pub fn new_label(&self) -> Option<&str> {
+        self.label.as_deref().filter(|_| self.creates())
     }
 }
 

@@ -142,7 +142,8 @@ fn translate(shared: &Shared, op: &Op, key: &str, offset: i64, requests: &mut Ve
     let queue = || shared.store.layout.queue(&op.name);
     let read_queue = |options: GetOptions| TxnOp::get(queue(), Some(options.with_prefix()));
     let create = || {
-        let value = encode(&Value::new(op.grant, offset, shared.terms.holder.clone()));
+        let holder = shared.terms.holder.with_label(op.label.as_deref());
+        let value = encode(&Value::new(op.grant, offset, holder));
         TxnOp::put(key, value, Some(PutOptions::new().with_lease(shared.id).with_prev_key()))
     };
     match op.action {

@@ -1,4 +1,5 @@
 use std::collections::{BTreeMap, VecDeque};
+use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::time::Instant;
@@ -24,6 +25,7 @@ struct Entry {
     lease: u128,
     number: Option<i64>,
     since: Instant,
+    label: Option<Arc<str>>,
 }
 
 impl Queues {
@@ -59,19 +61,25 @@ impl Queues {
                 grant: entry.grant,
                 holds: entry.number.is_some(),
                 number: entry.number,
-                holder: self.leases.get(&entry.lease)?.terms.holder.clone(),
+                holder: self
+                    .leases
+                    .get(&entry.lease)?
+                    .terms
+                    .holder
+                    .with_label(entry.label.as_deref()),
                 age: entry.since.elapsed(),
             })
         };
         self.all().filter(|(name, _)| scope.covers(name)).filter_map(record).collect()
     }
 
-    pub fn apply(&mut self, lease: u128, Op { action, name, grant, .. }: &Op) -> Result<Reply> {
+    pub fn apply(&mut self, lease: u128, Op { action, name, grant, label }: &Op) -> Result<Reply> {
         self.lease(lease)?;
         match action {
             Action::Try if self.queues.contains_key(name) => {}
             Action::Try | Action::Join => {
-                let entry = Entry { grant: *grant, lease, number: None, since: Instant::now() };
+                let (since, label) = (Instant::now(), label.clone());
+                let entry = Entry { grant: *grant, lease, number: None, since, label };
                 self.queues.entry(name.clone()).or_default().push_back(entry);
                 self.promote(name);
             }

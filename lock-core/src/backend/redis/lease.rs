@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use async_trait::async_trait;
@@ -15,7 +16,7 @@ use super::listener::Listener;
 use super::primary::Primary;
 use super::scripts::{ENTRIES, EXCHANGE, OPEN, RENEW};
 use crate::backend::{Action, Lease, Limits, Op, Reply, Terms};
-use crate::{GrantId, Name, Result};
+use crate::{GrantId, Holder, Name, Result};
 
 /// The longest that a lost notification can delay a waiter.
 const MAX_RECHECK: Duration = Duration::from_secs(1);
@@ -24,6 +25,9 @@ pub(super) struct RedisLease {
     id: String,
     ttl: Duration,
     opened: Instant,
+    holder: Holder,
+    /// Whether any entry has had a label of its own, so that a release may have one to delete.
+    uses_labels: AtomicBool,
     work: Lane,
     /// Apart from `work`, where a `WAIT` holds up everything behind it.
     renewal: Lane,
@@ -48,7 +52,8 @@ impl RedisLease {
         primary.settle(&mut renewal.wire().await?, &mut subscription).await?;
         let mut task = JoinSet::new();
         task.spawn(listener.run(subscription));
-        Ok(Self { id, ttl, opened, work, renewal, _listener: task })
+        let uses_labels = AtomicBool::new(false);
+        Ok(Self { id, ttl, opened, holder, uses_labels, work, renewal, _listener: task })
     }
 
     fn write_ops(&self, ops: &[Op], command: &mut Cmd) {
@@ -61,6 +66,15 @@ impl RedisLease {
         command.arg(&self.id).arg(ops.iter().map(letter).collect::<String>());
         ops.iter().for_each(|op| command.write_arg(op.name.as_bytes()));
         ops.iter().for_each(|op| command.write_arg_fmt(op.grant));
+        if ops.iter().any(|op| op.new_label().is_some()) {
+            self.uses_labels.store(true, Ordering::Relaxed);
+        }
+        if self.uses_labels.load(Ordering::Relaxed) {
+            for op in ops {
+                let holder = op.new_label().map(|label| self.holder.with_label(Some(label)));
+                command.arg(holder.as_ref().map(Holder::encode).unwrap_or_default());
+            }
+        }
     }
 
     fn read_reply(&self, word: &str, replicated: &Result<()>) -> Result<Reply> {

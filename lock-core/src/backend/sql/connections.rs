@@ -3,6 +3,8 @@
 //! A sqlx pool pings each connection that comes back, which doubles the round trips, and waits for
 //! the rest of a reply that was given up on. Here a connection is kept only after a whole reply.
 
+use std::sync::atomic::{AtomicBool, Ordering};
+
 use parking_lot::Mutex;
 use tokio::sync::Semaphore;
 
@@ -24,6 +26,7 @@ pub(super) struct Connections<D: Driver> {
     pub driver: D,
     /// Whether missing tables and routines may be created.
     create: bool,
+    has_labels: AtomicBool,
     work: Slots<D::Connection>,
     renewal: Slots<D::Connection>,
 }
@@ -37,25 +40,49 @@ impl<C> Slots<C> {
     fn new(most: usize, idle: Vec<C>) -> Self {
         Self { free: Semaphore::new(most), idle: Mutex::new(idle) }
     }
+
+    async fn take(&self, driver: &impl Driver<Connection = C>) -> Result<C> {
+        let idle = self.idle.lock().pop();
+        match idle {
+            Some(connection) => Ok(connection),
+            None => driver.connect().await,
+        }
+    }
 }
 
 impl<D: Driver> Connections<D> {
     pub async fn open(driver: D, create: bool) -> Result<Self> {
         let mut first = driver.connect().await?;
-        prepare(&driver, &mut first, create).await?;
+        let has_labels = prepare(&driver, &mut first, create).await?.into();
         let (work, renewal) = (Slots::new(WORKERS, vec![first]), Slots::new(1, vec![]));
-        Ok(Self { driver, create, work, renewal })
+        Ok(Self { driver, create, has_labels, work, renewal })
+    }
+
+    /// Whether this role could use the table of labels at the last look.
+    pub fn has_labels(&self) -> bool {
+        self.has_labels.load(Ordering::Relaxed)
+    }
+
+    /// Looks again, since an administrator may have set the table up meanwhile.
+    pub async fn look_for_labels(&self) -> Result<()> {
+        let _permit = self.work.free.acquire().await;
+        let mut connection = self.work.take(&self.driver).await?;
+        self.prepare(&mut connection).await?;
+        self.work.idle.lock().push(connection);
+        Ok(())
+    }
+
+    async fn prepare(&self, connection: &mut D::Connection) -> Result<()> {
+        let has_labels = prepare(&self.driver, connection, self.create).await?;
+        self.has_labels.store(has_labels, Ordering::Relaxed);
+        Ok(())
     }
 
     /// Runs a statement at most once.
     pub async fn run(&self, lane: Lane, sql: &str, args: &[Arg<'_>]) -> Result<Vec<D::Row>> {
         let slots = self.slots(lane);
         let _slot = slots.free.acquire().await;
-        let idle = slots.idle.lock().pop();
-        let mut connection = match idle {
-            Some(connection) => connection,
-            None => self.driver.connect().await?,
-        };
+        let mut connection = slots.take(&self.driver).await?;
         let rows = match self.driver.run(&mut connection, sql, args).await {
             Err(error) => Err(self.mend(&mut connection, error).await),
             rows => rows,
@@ -97,7 +124,7 @@ impl<D: Driver> Connections<D> {
             return explain::<D>(error);
         }
         let missed = "a lock table or routine was missing (if that lasts, apply `fencectl schema`)";
-        let prepared = prepare(&self.driver, connection, self.create).await;
+        let prepared = self.prepare(connection).await;
         prepared.err().unwrap_or_else(|| error.recast(ErrorKind::Unavailable, missed))
     }
 

@@ -17,6 +17,8 @@ pub(super) trait Driver: Send + Sync + 'static {
     type Row: Cells + Send + Sync;
 
     const SQL: Statements;
+    /// What goes before and after the hex digits of a byte string.
+    const BYTES: (&str, &str) = ("X'", "'");
     const CHECKS: &[Check];
     /// How many exchanges of one client the database can usefully run at once.
     const PARALLEL: usize;
@@ -73,6 +75,8 @@ pub(super) struct Statements {
     pub end: &'static str,
     /// Lifts the issuer to at least `$2`, and answers with its durable position.
     pub raise: &'static str,
+    /// Creates the table of labels.
+    pub create_labels: &'static str,
 }
 
 /// A database error that has a remedy here.

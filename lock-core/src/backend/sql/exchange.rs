@@ -6,6 +6,7 @@ use std::time::Duration;
 use super::Database;
 use super::connections::Lane;
 use super::driver::{Arg, Cells, Driver, Fault, malformed};
+use super::labels;
 use super::lease::{LeaseId, hand_over};
 use crate::backend::{Action, Op};
 use crate::{Error, ErrorKind, GrantId, Name, Result};
@@ -16,6 +17,9 @@ pub(super) const BATCH: usize = 64;
 
 /// The most locks that one transaction deletes when a lease ends.
 const BULK: i64 = 4096;
+
+/// The most labels that one statement of a sweep deletes.
+const LABEL_PAGE: usize = 256;
 
 /// How an op's name stands after the op.
 #[derive(Clone, Default)]
@@ -56,15 +60,25 @@ impl View {
 }
 
 impl<D: Driver> Database<D> {
-    /// Carries out `ops` for `lease`, or for no lease if that is empty.
-    pub(super) async fn exchange(&self, lease: &[u8], ops: &[Op]) -> Result<Vec<View>> {
+    /// Carries out `ops` for `lease`, or for no lease if that is empty. The statements of
+    /// `labels` go first, in the same message.
+    pub(super) async fn exchange(
+        &self,
+        lease: &[u8],
+        ops: &[Op],
+        labels: &str,
+    ) -> Result<Vec<View>> {
         if ops.iter().all(|op| op.action == Action::Check) {
             let views = self.views(D::SQL.look, lease, ops).await?;
             if !views.iter().zip(ops).any(|(view, op)| view.is_due(op.grant)) {
                 return Ok(views);
             }
         }
-        let views = match self.views(D::exchange(ops), lease, ops).await {
+        let sql = match labels {
+            "" => D::exchange(ops),
+            _ => &[labels, D::exchange(ops)].concat(),
+        };
+        let views = match self.views(sql, lease, ops).await {
             Err(error) if Fault::of::<D>(&error) == Some(Fault::Blocked) => {
                 vec![View { blocked: true, ..View::default() }; ops.len()]
             }
@@ -99,7 +113,7 @@ impl<D: Driver> Database<D> {
             let mut names = BTreeSet::new();
             let fits = |op: &mut Op| names.len() < BATCH && names.insert(op.name.clone());
             let batch: Vec<_> = ops.extract_if(.., fits).collect();
-            let views = self.exchange(&[], &batch).await?;
+            let views = self.exchange(&[], &batch, "").await?;
             if views.iter().all(|view| view.blocked) {
                 tokio::time::sleep(Duration::from_millis(10)).await;
             }
@@ -133,13 +147,31 @@ impl<D: Driver> Database<D> {
         Ok(())
     }
 
-    /// Retires the leases that dead clients have left.
+    /// Retires the leases that dead clients have left, and deletes the labels of no entry.
     pub(super) async fn sweep(&self) -> Result<()> {
-        let rows = self.query(include_str!("shared/expired.sql"), &[self.namespace()]).await?;
-        for row in rows {
-            self.retire(&row.id(0)?.ok_or_else(malformed)?).await?;
+        let expired = include_str!("shared/expired.sql");
+        let sql = match self.connections.has_labels() {
+            true => {
+                format!(include_str!("shared/leftovers.sql"), expired = expired, page = LABEL_PAGE)
+            }
+            false => expired.to_owned(),
+        };
+        let args = [self.namespace(), Arg::Integer(labels::GRACE.as_millis() as i64)];
+        loop {
+            let mut unused = Vec::new();
+            for row in self.query(&sql, &args).await? {
+                match row.id(0)? {
+                    Some(lease) => self.retire(&lease).await?,
+                    None => unused.push(GrantId::from_bytes(row.id(1)?.ok_or_else(malformed)?)),
+                }
+            }
+            if !unused.is_empty() {
+                self.query(&labels::delete::<D>(&unused), &[]).await?;
+            }
+            if unused.len() < LABEL_PAGE {
+                return Ok(());
+            }
         }
-        Ok(())
     }
 }
 

@@ -14,6 +14,7 @@ use super::Database;
 use super::connections::Lane;
 use super::driver::{Arg, Driver, only_integer};
 use super::exchange::{BATCH, View, lease_over};
+use super::labels::{self, Labelled};
 use crate::backend::{Action, Lease, Limits, Notifier, Op, Reply, Terms};
 use crate::{GrantId, Name, Result};
 
@@ -59,6 +60,7 @@ pub(super) struct SqlLease<D: Driver> {
     id: LeaseId,
     ttl: Duration,
     wakeups: Arc<Wakeups>,
+    labelled: Mutex<Labelled>,
     chores: JoinHandle<()>,
 }
 
@@ -74,7 +76,19 @@ impl<D: Driver> SqlLease<D> {
         let (wanted, arriving) = Default::default();
         let wakeups = Arc::new(Wakeups { lease: id, notifier, wanted, arriving });
         let chores = tokio::spawn(chores(database.clone(), wakeups.clone(), ttl));
-        Ok(Self { database, id, ttl, wakeups, chores })
+        Ok(Self { database, id, ttl, wakeups, labelled: Mutex::default(), chores })
+    }
+
+    async fn send(&self, ops: &[Op]) -> Result<Vec<Reply>> {
+        let labels = match self.database.connections.has_labels() {
+            true => self.labelled.lock().before::<D>(ops),
+            false => String::new(),
+        };
+        let views = self.database.exchange(&self.id, ops, &labels).await?;
+        let replies: Vec<_> =
+            ops.iter().zip(&views).map(|(op, view)| self.reply(op, view)).collect();
+        self.labelled.lock().after(ops, &replies);
+        Ok(replies)
     }
 
     fn reply(&self, op: &Op, view: &View) -> Reply {
@@ -124,8 +138,23 @@ impl<D: Driver> Lease for SqlLease<D> {
     }
 
     async fn exchange(&self, ops: &[Op]) -> Result<Vec<Reply>> {
-        let views = self.database.exchange(&self.id, ops).await?;
-        Ok(ops.iter().zip(&views).map(|(op, view)| self.reply(op, view)).collect())
+        let connections = &self.database.connections;
+        let needs_table = |op: &Op| op.new_label().is_some();
+        if !connections.has_labels() && ops.iter().any(needs_table) {
+            connections.look_for_labels().await?;
+        }
+        if connections.has_labels() || !ops.iter().any(needs_table) {
+            return self.send(ops).await;
+        }
+        // The ops of other callers go ahead.
+        let others: Vec<_> = ops.iter().filter(|op| !needs_table(op)).cloned().collect();
+        let replies = if others.is_empty() { Vec::new() } else { self.send(&others).await? };
+        let mut replies = replies.into_iter();
+        let reply = |op| match needs_table(op) {
+            true => Some(Reply::Failed(labels::no_table())),
+            false => replies.next(),
+        };
+        Ok(ops.iter().filter_map(reply).collect())
     }
 
     async fn entries(&self) -> Result<Vec<(Name, GrantId)>> {
@@ -135,6 +164,9 @@ impl<D: Driver> Lease for SqlLease<D> {
 
     async fn close(&self) -> Result<()> {
         self.database.retire(&self.id).await?;
+        if self.labelled.lock().used {
+            return self.database.sweep().await;
+        }
         // Where every client is short-lived, none gets as far as a periodic sweep.
         sweep(&self.database, PARTING_SWEEP_TIMEOUT).await;
         Ok(())

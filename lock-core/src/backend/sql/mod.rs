@@ -11,6 +11,7 @@
 mod connections;
 mod driver;
 mod exchange;
+mod labels;
 mod lease;
 #[cfg(any(feature = "mysql", feature = "postgres"))]
 mod literal;
@@ -87,7 +88,9 @@ impl<D: Driver> Backend for Arc<Database<D>> {
         };
         let until = [from, &[past]].concat();
         let args = [self.namespace(), Arg::Bytes(from), Arg::Bytes(&until)];
-        let rows = self.query(include_str!("shared/inspect.sql"), &args).await?;
+        let label = if self.connections.has_labels() { labels::OF_ENTRY } else { "NULL" };
+        let rows =
+            self.query(&format!(include_str!("shared/inspect.sql"), label = label), &args).await?;
         rows.iter().map(record).collect()
     }
 
@@ -109,6 +112,10 @@ impl<D: Driver> Backend for Arc<Database<D>> {
     }
 
     async fn erase(&self) -> Result<()> {
+        if self.connections.has_labels() {
+            self.query("DELETE FROM fenced_labels WHERE namespace = $1", &[self.namespace()])
+                .await?;
+        }
         self.query(include_str!("shared/erase.sql"), &[self.namespace()]).await.map(drop)
     }
 
@@ -125,7 +132,10 @@ impl<D: Driver> Backend for Arc<Database<D>> {
 fn record(row: &impl Cells) -> Result<Record> {
     let (name, grant) = row.entry()?;
     let number = row.integer(2)?;
-    let holder = Holder::decode(&row.bytes(3)?.unwrap_or_default());
+    let mut holder = Holder::decode(&row.bytes(3)?.unwrap_or_default());
+    if let Some(label) = row.bytes(5)? {
+        holder.label = String::from_utf8_lossy(&label).into_owned();
+    }
     let age = row.duration(4)?;
     Ok(Record { name, grant, holds: number.is_some(), number, holder, age })
 }

@@ -10,11 +10,14 @@ pub(super) const HOME: Home = Home::new("fenced_lock_version");
 pub(super) const MYSQL: &str = concat!(
     include_str!("mysql/tables.sql"),
     "\n",
+    include_str!("mysql/labels.sql"),
+    "\n",
     include_str!("mysql/procedures.sql"),
     "\n",
     include_str!("mysql/version.sql")
 );
-pub(super) const SQLITE: &str = include_str!("sqlite/tables.sql");
+pub(super) const SQLITE: &str =
+    concat!(include_str!("sqlite/tables.sql"), "\n", include_str!("sqlite/labels.sql"));
 
 /// A kind of SQL database.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -49,6 +52,7 @@ pub(super) fn postgres(home: &Home) -> String {
     home.script(&format!(
         include_str!("postgres/install.sql"),
         tables = include_str!("postgres/tables.sql"),
+        labels = include_str!("postgres/labels.sql"),
         versions = routines::function_versions(),
         version = routines::VERSION,
         functions = routines::functions(),

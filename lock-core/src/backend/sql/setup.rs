@@ -42,12 +42,12 @@ impl Installed {
 }
 
 /// Fails unless the database is fit for use. With `create` it first installs what is lacking, and
-/// where nothing is, it only reads.
+/// where nothing is, it only reads. Returns whether this role can use the table of labels.
 pub(super) async fn prepare<D: Driver>(
     driver: &D,
     connection: &mut D::Connection,
     create: bool,
-) -> Result<()> {
+) -> Result<bool> {
     let mut found = driver.survey(connection).await.map_err(explain::<D>)?;
     if create && found.lacks_something() {
         let installed = driver.install(connection, found).await;
@@ -64,7 +64,27 @@ pub(super) async fn prepare<D: Driver>(
         }
         found = again.map_err(explain::<D>)?;
     }
-    found.verdict()
+    found.verdict()?;
+
+    let labels = has_labels(driver, connection).await?;
+    if labels || !create {
+        return Ok(labels);
+    }
+    // It fails for a role that may not, and can for one that races another client.
+    if let Err(error) = driver.run(connection, D::SQL.create_labels, &[]).await {
+        tracing::debug!(%error, "could not create the table of labels");
+    }
+    has_labels(driver, connection).await
+}
+
+async fn has_labels<D: Driver>(driver: &D, connection: &mut D::Connection) -> Result<bool> {
+    match driver.run(connection, "SELECT 1 FROM fenced_labels WHERE 1 = 0", &[]).await {
+        Ok(_) => Ok(true),
+        Err(error) => match Fault::of::<D>(&error) {
+            Some(Fault::Missing | Fault::Denied) => Ok(false),
+            _ => Err(explain::<D>(error)),
+        },
+    }
 }
 
 /// Reads the answer to [`READ_FORMAT`].

@@ -15,7 +15,7 @@ use super::layout::{Node, Stem};
 use super::ledger::{Entry, Ledger, Progress};
 use super::no_lease_at_stake;
 use super::session::{BATCH, Session};
-use crate::backend::{Action, Lease, Limits, Notifier, Op, Reply, Terms};
+use crate::backend::{Lease, Limits, Notifier, Op, Reply, Terms};
 use crate::{Error, ErrorKind, GrantId, Holder, Name, Namespace, Result};
 
 /// The most bytes of entry paths on one session.
@@ -112,7 +112,7 @@ impl ZooKeeperLease {
     fn book(&self, session: &Arc<Session>, ops: &[Op]) -> bool {
         // Each path is stored behind a four-byte length.
         let weigh = |op: &Op| session.layout.entry(&op.name, self.node(op, 0)).len() + 4;
-        let new: Vec<_> = ops.iter().filter(|op| creates(op)).map(|op| (op, weigh(op))).collect();
+        let new: Vec<_> = ops.iter().filter(|op| op.creates()).map(|op| (op, weigh(op))).collect();
         let weight: usize = new.iter().map(|(_, weight)| weight).sum();
         let fits = |load| Some(load + weight).filter(|load| *load <= SESSION_LOAD);
         let booked = session.load.fetch_update(Relaxed, Relaxed, fits).is_ok();
@@ -142,10 +142,6 @@ impl ZooKeeperLease {
     }
 }
 
-pub(super) fn creates(op: &Op) -> bool {
-    matches!(op.action, Action::Join | Action::Try)
-}
-
 #[async_trait]
 impl Lease for ZooKeeperLease {
     fn ttl(&self) -> Duration {
@@ -168,7 +164,7 @@ impl Lease for ZooKeeperLease {
             // Releases must still get through: they are what makes room.
             Err(error) => {
                 let session = self.enrol(&[]).await?;
-                let reply = async |op| match creates(op) {
+                let reply = async |op| match op.creates() {
                     true => Reply::Failed(error.clone()),
                     false => self.step(&session, op, false).await,
                 };

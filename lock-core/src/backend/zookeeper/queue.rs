@@ -15,7 +15,7 @@ use tokio_util::sync::CancellationToken;
 use zookeeper_client::{self as zk, CreateMode, EventType, MultiWriteError, MultiWriteResult};
 
 use super::layout::{self, Node, Stem};
-use super::lease::{ZooKeeperLease, creates};
+use super::lease::ZooKeeperLease;
 use super::ledger::{Ahead, Entry, Progress};
 use super::session::{self, RACES, Session, garbled};
 use super::{fault, found};
@@ -38,7 +38,7 @@ impl ZooKeeperLease {
         let ledger = self.ledger.lock();
         let founded = |entry: &Entry| entry.progress.sequence == Some(0);
         !ledger.is_crowded(&op.name)
-            && (creates(op)
+            && (op.creates()
                 || op.action == Action::Release
                     && ledger.entries.get(&op.grant).is_some_and(founded))
     }
@@ -60,18 +60,22 @@ impl ZooKeeperLease {
     async fn uncontended(&self, session: &Session, ops: &[&Op]) -> Result<Option<Vec<Reply>>> {
         for _ in 0..RACES {
             let issuer = *session.issuer.lock();
-            let data = layout::encode_entry(issuer.offset, &self.holder);
+            let unlabelled = layout::encode_entry(issuer.offset, &self.holder);
             let mut write = session.client.new_multi_writer();
-            let first = ops.iter().find(|op| creates(op));
+            let first = ops.iter().find(|op| op.creates());
             if first.is_some() {
                 write.add_check_version(&session.layout.root, issuer.version).map_err(fault)?;
             }
             for op in ops {
-                if creates(op) {
+                if op.creates() {
                     let (queue, stem) = (session.layout.queue(&op.name), self.stem(op).to_string());
                     let container = session.options(CreateMode::Container);
                     write.add_create(&queue, stem.as_bytes(), &container).map_err(fault)?;
-                    self.add_entry(session, &mut write, op, &data)?;
+                    let data = match op.label {
+                        None => &unlabelled,
+                        Some(_) => &self.data(op, issuer.offset),
+                    };
+                    self.add_entry(session, &mut write, op, data)?;
                 } else {
                     session.add_dissolve(&mut write, &op.name, self.node(op, 0))?;
                 }
@@ -96,7 +100,7 @@ impl ZooKeeperLease {
     }
 
     fn record(&self, ops: &[&Op], results: &[MultiWriteResult], offset: i64) -> Result<Vec<Reply>> {
-        let reply = |op: &&Op| match (creates(op), results.last()) {
+        let reply = |op: &&Op| match (op.creates(), results.last()) {
             (true, Some(MultiWriteResult::SetData { stat })) => {
                 self.update(op, |entry| entry.progress.sequence = Some(0));
                 Ok(self.grant(op, layout::number(stat.mzxid, offset)?))
@@ -105,6 +109,10 @@ impl ZooKeeperLease {
             (false, _) => Ok(self.forget(op, Reply::Absent)),
         };
         ops.iter().map(reply).collect()
+    }
+
+    fn data(&self, op: &Op, offset: i64) -> Vec<u8> {
+        layout::encode_entry(offset, &self.holder.with_label(op.label.as_deref()))
     }
 
     fn add_entry(
@@ -180,7 +188,7 @@ impl ZooKeeperLease {
 
     /// Adds an entry to a queue. `None` means that there is no queue.
     async fn append(&self, session: &Session, op: &Op) -> Result<Option<Reply>> {
-        let data = layout::encode_entry(session.issuer.lock().offset, &self.holder);
+        let data = self.data(op, session.issuer.lock().offset);
         let mut write = session.client.new_multi_writer();
         self.add_entry(session, &mut write, op, &data)?;
         self.add_newest(session, &mut write, op)?;
@@ -281,8 +289,9 @@ impl ZooKeeperLease {
         (data, stat): (Vec<u8>, zk::Stat),
         offset: i64,
     ) -> Result<Reply> {
-        if layout::decode_entry(&data).0 != offset {
-            let data = layout::encode_entry(offset, &self.holder);
+        let (joined_under, holder) = layout::decode_entry(&data);
+        if joined_under != offset {
+            let data = layout::encode_entry(offset, &holder);
             if found(session.client.set_data(path, &data, None).await)?.is_none() {
                 return Ok(self.forget(op, Reply::Absent));
             }

@@ -1,6 +1,7 @@
 -- Carries out a batch of ops. Without contention, the number of commands does not depend on its size.
 --
--- ARGV: the lease, one letter per op, the ops' names, the ops' grants.
+-- ARGV: the lease, one letter per op, the ops' names, the ops' grants. Once the lease has used a
+-- label, each op's holder follows, which is empty for the lease's own.
 -- Returns one word per op: `-` absent, `w` and the microseconds that the holder's lease has left,
 -- or a token number.
 
@@ -9,6 +10,7 @@ if not remaining(lease) then return STALE end
 local JOIN, CHECK, RELEASE = string.byte('jcr', 1, 3)
 local ABSENT = '-'
 local steps = ARGV[2]
+local holders = ARGV[3 + 2 * #steps] and { unpack(ARGV, 3 + 2 * #steps) }
 local entries = call('HMGET', LOCKS, unpack(ARGV, 3, 2 + #steps))
 
 ---@type string[], string[], string[]
@@ -17,10 +19,10 @@ local answers, added, dropped = {}, {}, {}
 ---@type string? All of a new holder's entry but the grant.
 local tail
 
----@type fun(name: string, grant: string)
-local function add(name, grant)
+---@type fun(field: string, value: string)
+local function add(field, value)
   local count = #added
-  added[count + 1], added[count + 2] = grant, name
+  added[count + 1], added[count + 2] = field, value
 end
 
 ---@type fun(entry: string): string
@@ -31,7 +33,7 @@ local function enqueue(name, entry, grant)
   local newest = call('ZRANGE', QUEUE .. name, -1, -1, 'WITHSCORES')[2] or 0
   call('ZADD', QUEUE .. name, 'NX', digits(math.max(now, newest + 1)), grant .. lease)
   if not is_queued(entry) then write(name, sub(entry, 1, 64) .. QUEUED .. sub(entry, 66)) end
-  add(name, grant)
+  add(grant, name)
 end
 
 ---@type fun(name: string, entry: string|false|nil, grant: string): string
@@ -59,15 +61,18 @@ for i = 1, #steps do
     elseif not entry then
       tail = tail or lease .. ALONE .. stamp()
       write(name, grant .. tail)
-      add(name, grant)
+      add(grant, name)
       answer = last
     elseif step == JOIN then
       enqueue(name, entry, grant)
       answer = waiting(entry)
     end
   end
+  if holders and holders[i] ~= '' and answer ~= ABSENT then add(LABEL .. grant, holders[i]) end
   answers[i] = answer
 end
+
+for i = 1, holders and #dropped or 0 do dropped[#dropped + 1] = LABEL .. dropped[i] end
 
 if added[1] then call('HSET', LEASE .. lease, unpack(added)) end
 commit()

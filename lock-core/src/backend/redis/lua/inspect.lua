@@ -18,8 +18,9 @@ local function report(name, ticket, number, since)
   local owner = lease_of(ticket)
   if not remaining(owner) then return end
   holders[owner] = holders[owner] or call('HGET', LEASE .. owner, HOLDER) or '{}'
+  local holder = call('HGET', LEASE .. owner, LABEL .. grant_of(ticket)) or holders[owner]
   local age = digits(math.max(now - since, 0))
-  rows[#rows + 1] = table.concat({ name, grant_of(ticket), number, age, holders[owner] }, '\0')
+  rows[#rows + 1] = table.concat({ name, grant_of(ticket), number, age, holder }, '\0')
 end
 
 for i = 1, #page, 2 do

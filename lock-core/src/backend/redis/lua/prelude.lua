@@ -14,6 +14,10 @@ local LEASES = KEYS[2]
 local LEASE = KEYS[3]
 local HOLDER = 'holder'
 
+---@type string Plus a grant, a field of LEASE: the holder of an entry that has a label of its own.
+---A script that takes the field for a grant finds no entry, and a sweep deletes it with the rest.
+local LABEL = 'label:'
+
 ---@type string Plus a name, a sorted set: the tickets of its waiters by time of arrival.
 local QUEUE = KEYS[4]
 

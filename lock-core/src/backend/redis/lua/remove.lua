@@ -18,5 +18,5 @@ if not owner or not remaining(owner) then return 0 end
 release(name, entry, grant, owner)
 redis.pcall('PUBLISH', LEASE .. owner, grant)
 commit()
-call('HDEL', LEASE .. owner, grant)
+call('HDEL', LEASE .. owner, grant, LABEL .. grant)
 return 1

@@ -1,5 +1,6 @@
 GRANT SELECT ON fenced_lock_version TO $role;
 GRANT SELECT, INSERT, UPDATE, DELETE ON fenced_issuers TO $role;
+GRANT SELECT, INSERT, UPDATE, DELETE ON fenced_labels TO $role;
 GRANT SELECT, INSERT, UPDATE, DELETE ON fenced_leases TO $role;
 GRANT SELECT, INSERT, UPDATE, DELETE ON fenced_locks TO $role;
 GRANT SELECT, INSERT, UPDATE, DELETE ON fenced_waiters TO $role;

@@ -18,7 +18,7 @@ use crate::{Error, Namespace, Result, Severity, Source, Url};
 
 const SPELLING: Spelling = Spelling {
     now: "FLOOR(UNIX_TIMESTAMP(NOW(3)) * 1000)",
-    bytes: ("X'", "'"),
+    bytes: MySql::BYTES,
     ops: |ops| format!("'{}'", super::driver::ops_json(ops)),
 };
 
@@ -73,6 +73,7 @@ impl Driver for MySql {
         exchange: "CALL fenced_lock_exchange($1, $2, $3)",
         end: "CALL fenced_lock_end($1, $2, $3)",
         raise: "CALL fenced_lock_raise($1, $2)",
+        create_labels: include_str!("labels.sql"),
     };
     const CHECKS: &[Check] = &[
         Check {

@@ -1,6 +1,6 @@
 GRANT SELECT ON fenced_lock_version TO $role;
 GRANT SELECT, INSERT, UPDATE, DELETE
-    ON fenced_issuers, fenced_leases, fenced_locks, fenced_waiters TO $role;
+    ON fenced_issuers, fenced_labels, fenced_leases, fenced_locks, fenced_waiters TO $role;
 GRANT SELECT, USAGE ON SEQUENCE fenced_lock_numbers TO $role;
 GRANT EXECUTE ON FUNCTION
     fenced_lock_key, fenced_lock_clock, fenced_lock_durably, fenced_lock_renew, fenced_lock_lives,

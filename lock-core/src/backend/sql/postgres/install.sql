@@ -7,6 +7,7 @@ IF EXISTS (
 {tables}
 END IF;
 
+{labels}
 -- A dump of the schema alone has the table without its row.
 INSERT INTO fenced_lock_version SELECT 1 WHERE NOT EXISTS (SELECT FROM fenced_lock_version);
 

@@ -21,7 +21,7 @@ use crate::sql::Home;
 use crate::{Finding, Namespace, Result, Source, Url};
 
 const SPELLING: Spelling =
-    Spelling { now: "fenced_lock_clock()", bytes: (r"E'\\x", "'::bytea"), ops: arrays };
+    Spelling { now: "fenced_lock_clock()", bytes: Postgres::BYTES, ops: arrays };
 
 /// Three arguments: the steps, the names and the grants.
 fn arrays(ops: &[Op]) -> String {
@@ -108,7 +108,9 @@ impl Driver for Postgres {
         exchange: "SELECT * FROM fenced_lock_exchange($1, $2, $3)",
         end: "SELECT fenced_lock_end($2, $3)",
         raise: "SELECT fenced_lock_raise($1, $2)",
+        create_labels: include_str!("labels.sql"),
     };
+    const BYTES: (&str, &str) = (r"E'\\x", "'::bytea");
     const CHECKS: &[Check] = checks::ALL;
     const PARALLEL: usize = 2;
     const PUSHES: bool = true;

@@ -1,4 +1,4 @@
-SELECT entry.name, entry.grant_id, entry.number, lease.holder, $now - entry.since
+SELECT entry.name, entry.grant_id, entry.number, lease.holder, $now - entry.since, {label}
 FROM (
     SELECT name, place, grant_id, lease, since, number FROM fenced_locks
     WHERE namespace = $1 AND name >= $2 AND name < $3

@@ -75,6 +75,7 @@ impl Driver for Sqlite {
         ),
         end: include_str!("end.sql"),
         raise: include_str!("raise.sql"),
+        create_labels: include_str!("labels.sql"),
     };
     const CHECKS: &[Check] = &[
         Check {
