@@ -75,8 +75,8 @@ pub use fenced::Fenced;
 pub use held::Held;
 pub use job::Job;
 pub use lock_core::{
-    self, Error, ErrorKind, Finding, GrantId, Guard, GuardSet, Locks, Memory, Name, Namespace,
-    Result, Severity, Token, Url,
+    self, Error, ErrorKind, Finding, GrantId, Guard, GuardSet, Locks, LocksAdmin, Memory, Name,
+    Namespace, Result, Severity, Token, Url,
 };
 pub use memory::{Fault, MemoryConnection, MemoryDb};
 pub use read::Read;

@@ -86,7 +86,7 @@ impl Builder {
         self
     }
 
-    /// Up to 256 bytes that [`Locks::list`] shows beside this client's host and process.
+    /// Up to 256 bytes that [`list`](crate::LocksAdmin::list) shows beside this client's host and process.
     pub fn label(mut self, label: impl Into<String>) -> Self {
         self.label = label.into();
         self

@@ -58,7 +58,7 @@ pub mod sql;
 mod token;
 pub mod url;
 
-pub use admin::{Finding, Holding, Severity, Status};
+pub use admin::{Finding, Holding, LocksAdmin, Severity, Status};
 pub use backend::Holder;
 pub use backend::memory::Memory;
 pub use builder::Builder;

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use crate::client::{Client, Wait};
 use crate::runtime::Runtime;
-use crate::{Builder, Guard, GuardSet, Name, Namespace, Owner, Result, Source};
+use crate::{Builder, Guard, GuardSet, LocksAdmin, Name, Namespace, Owner, Result, Source, Token};
 
 /// A client of one lock service. Make one per process and clone it freely: clones share one lease,
 /// and still exclude each other.
@@ -83,6 +83,19 @@ impl Locks {
     /// A new identity that may take a lock that it already holds.
     pub fn owner(&self) -> Owner {
         Owner::new(self.client.clone())
+    }
+
+    /// Asks the server whether `token` holds its lock right now, and gives it 8 s to answer.
+    /// Cancel-safe.
+    pub async fn confirm(&self, token: &Token) -> Result<bool> {
+        let current = self.admin().current(token.name()).await?;
+        Ok(token.namespace() == self.namespace()
+            && current.is_some_and(|current| current.grant() == token.grant()))
+    }
+
+    /// Inspection and repair.
+    pub fn admin(&self) -> LocksAdmin<'_> {
+        LocksAdmin { client: &self.client }
     }
 
     /// Releases every lock of this client and its clones, and fails their waiting and later calls.

@@ -40,8 +40,8 @@ impl<'a, DB: Database> Admin<'a, DB> {
     /// It refuses a fence above 2^62, which only a forged token could have set.
     pub async fn recover(self) -> Result<Recovery> {
         let (name, fence) = self.highest().await?;
-        let issuer = self.locks.watermark().await?;
-        self.locks.raise_above(fence).await.map_err(|error| match &name {
+        let issuer = self.locks.admin().watermark().await?;
+        self.locks.admin().raise_above(fence).await.map_err(|error| match &name {
             Some(name) => error.context(format_args!("cannot pass the fence of {name:?}")),
             None => error.context("cannot pass the prune floor"),
         })?;
@@ -52,7 +52,7 @@ impl<'a, DB: Database> Admin<'a, DB> {
     /// pruned token can claim again. It stays below every live holder and waiter, so a lock that
     /// is held for long keeps younger fences from being pruned. Safe to cancel.
     pub async fn prune(self) -> Result<u64> {
-        let horizon = self.locks.horizon().await?;
+        let horizon = self.locks.admin().horizon().await?;
         self.store.storage.prune(self.locks.namespace(), horizon).await
     }
 
@@ -65,8 +65,8 @@ impl<'a, DB: Database> Admin<'a, DB> {
         let (namespace, name) = (self.locks.namespace(), Name::new(name.as_ref())?);
         // Both are read first, so that neither can be of a later grant than the one that is ended.
         let fence = self.store.admin().fence(namespace, &name).await?;
-        let issued = self.locks.watermark().await?;
-        let token = self.locks.break_lock(&name).await?;
+        let issued = self.locks.admin().watermark().await?;
+        let token = self.locks.admin().break_lock(&name).await?;
         // The fence is 5. A is granted 7, freezes before its claim, and its lease lapses. Now no
         // one knows of 7, except that the issuer has come at least that far.
         let number = token.as_ref().map_or(issued, Token::number).max(fence.number);
@@ -81,7 +81,7 @@ impl<'a, DB: Database> Admin<'a, DB> {
     pub async fn check_tokens(self) -> Result<Finding> {
         // In this order: the issuer only rises, so load cannot make it look behind.
         let (_, fence) = self.highest().await?;
-        let issuer = self.locks.watermark().await?;
+        let issuer = self.locks.admin().watermark().await?;
         let detail = format!("the issuer is at {issuer} and the highest fence at {fence}");
         Ok(match issuer >= fence {
             true => Finding::ok("tokens", detail),
