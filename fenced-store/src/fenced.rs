@@ -36,6 +36,28 @@ impl<DB: Database> Fenced<DB> {
         self
     }
 
+    /// A clone whose grants end after `max_hold`; see [`Locks::max_hold`].
+    #[must_use]
+    pub fn max_hold(&self, max_hold: impl Into<Option<Duration>>) -> Self {
+        self.with(self.locks.max_hold(max_hold))
+    }
+
+    /// A clone whose calls queue, or with `false` poll; see [`Locks::fair`].
+    #[must_use]
+    pub fn fair(&self, fair: bool) -> Self {
+        self.with(self.locks.fair(fair))
+    }
+
+    /// A clone whose grants and waiters show `label`; see [`Locks::label`].
+    #[must_use]
+    pub fn label(&self, label: impl AsRef<str>) -> Self {
+        self.with(self.locks.label(label))
+    }
+
+    fn with(&self, locks: Locks) -> Self {
+        Self { locks, store: self.store.clone(), wait: self.wait }
+    }
+
     /// The lock client.
     pub fn locks(&self) -> &Locks {
         &self.locks
@@ -153,7 +175,7 @@ impl<DB: Database> Fenced<DB> {
 
 impl<DB: Database> Clone for Fenced<DB> {
     fn clone(&self) -> Self {
-        Self { locks: self.locks.clone(), store: self.store.clone(), wait: self.wait }
+        self.with(self.locks.clone())
     }
 }
 

@@ -2,13 +2,12 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::client::{Client, Settings};
+use crate::client::{CallOptions, Client, Settings, check_label};
 use crate::runtime::{self, Runtime};
 use crate::{Error, Holder, Locks, Namespace, Result, Source, Url};
 
 const MIN_TTL: Duration = Duration::from_millis(50);
 const MAX_TTL: Duration = Duration::from_secs(24 * 60 * 60);
-const MAX_LABEL: usize = 256;
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(8);
 
 /// Configures a [`Locks`] client. Settings are checked by [`connect`](Self::connect).
@@ -50,7 +49,7 @@ impl Builder {
     }
 
     /// Ends each grant this long after its last name was granted, even if its guard lives on.
-    /// By default there is no limit.
+    /// By default there is no limit. [`Locks::max_hold`] sets it for one call.
     pub fn max_hold(mut self, max_hold: impl Into<Option<Duration>>) -> Self {
         self.max_hold = max_hold.into();
         self
@@ -66,7 +65,8 @@ impl Builder {
     /// Whether waiters are served in order of arrival, which is the default.
     ///
     /// With `false` they poll and never queue. A busy name is then often retaken by the task that
-    /// just released it, which saves hand-offs and can starve the others.
+    /// just released it, which saves hand-offs and can starve the others. [`Locks::fair`] sets it
+    /// for one call.
     pub fn fair(mut self, fair: bool) -> Self {
         self.fair = fair;
         self
@@ -86,7 +86,8 @@ impl Builder {
         self
     }
 
-    /// Up to 256 bytes that [`list`](crate::LocksAdmin::list) shows beside this client's host and process.
+    /// Up to 256 bytes that [`list`](crate::LocksAdmin::list) shows beside this client's host and
+    /// process. [`Locks::label`] sets it for one call.
     pub fn label(mut self, label: impl Into<String>) -> Self {
         self.label = label.into();
         self
@@ -104,6 +105,8 @@ impl Builder {
     pub async fn connect(self, source: impl Source) -> Result<Locks> {
         let url = source.url()?;
         let settings = self.settings(url.as_ref().and_then(Url::namespace))?;
+        let options = CallOptions { max_hold: self.max_hold, fair: self.fair, label: None };
+        options.check()?;
         let runtime = self.runtime.unwrap_or_else(runtime::tokio);
         let connect = async {
             let namespace = settings.namespace.clone();
@@ -113,7 +116,7 @@ impl Builder {
             };
             let client = Client::new(backend, runtime.clone(), settings);
             client.session().await?;
-            Ok(Locks { client })
+            Ok(Locks { client, options })
         };
         // Drivers' futures are large, and would otherwise swell every caller's.
         let connected = runtime.timeout(CONNECT_TIMEOUT, Box::pin(connect)).await;
@@ -126,16 +129,11 @@ impl Builder {
     }
 
     fn settings(&self, in_url: Option<&Namespace>) -> Result<Settings> {
-        let Self { ttl, max_hold, watchdog, fair, .. } = *self;
+        let Self { ttl, watchdog, .. } = *self;
         if !(MIN_TTL..=MAX_TTL).contains(&ttl) {
             return Err(Error::invalid(format!("the TTL must be 50 ms to 24 h, not {ttl:?}")));
         }
-        if max_hold == Some(Duration::ZERO) {
-            return Err(Error::invalid("max_hold must be above zero"));
-        }
-        if self.label.len() > MAX_LABEL {
-            return Err(Error::invalid(format!("a label is at most {MAX_LABEL} bytes")));
-        }
+        check_label(&self.label)?;
         let namespace = match (self.namespace.as_deref().map(Namespace::new).transpose()?, in_url) {
             (Some(set), Some(in_url)) if set != *in_url => {
                 return Err(Error::invalid(format!(
@@ -149,7 +147,7 @@ impl Builder {
             process: std::process::id(),
             label: self.label.clone(),
         };
-        Ok(Settings { ttl, max_hold, watchdog, fair, namespace, holder })
+        Ok(Settings { ttl, watchdog, namespace, holder })
     }
 }
 

@@ -2,12 +2,26 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::client::{Client, Wait};
+use crate::client::{CallOptions, Client, Wait};
 use crate::runtime::Runtime;
 use crate::{Builder, Guard, GuardSet, LocksAdmin, Name, Namespace, Owner, Result, Source, Token};
 
 /// A client of one lock service. Make one per process and clone it freely: clones share one lease,
 /// and still exclude each other.
+///
+/// # Settings for one call
+///
+/// [`max_hold`](Self::max_hold), [`fair`](Self::fair) and [`label`](Self::label) each return a
+/// clone that differs in that setting. It shares the lease, and costs no request.
+///
+/// ```
+/// # #[tokio::main(flavor = "current_thread")]
+/// # async fn main() -> lock_core::Result<()> {
+/// # let locks = lock_core::Locks::connect("memory://").await?;
+/// let minute = std::time::Duration::from_secs(60);
+/// let guard = locks.max_hold(minute).label("nightly export").lock("export").await?;
+/// # Ok(()) }
+/// ```
 ///
 /// # Cancel safety
 ///
@@ -16,12 +30,13 @@ use crate::{Builder, Guard, GuardSet, LocksAdmin, Name, Namespace, Owner, Result
 ///
 /// # Errors
 ///
-/// Taking a lock fails with [`Invalid`](crate::ErrorKind::Invalid) for a bad name,
+/// Taking a lock fails with [`Invalid`](crate::ErrorKind::Invalid) for a bad name or setting,
 /// [`Busy`](crate::ErrorKind::Busy) when someone else has it and the wait is over, and
 /// [`Unavailable`](crate::ErrorKind::Unavailable) when the service cannot be reached.
 #[derive(Clone)]
 pub struct Locks {
     pub(crate) client: Arc<Client>,
+    pub(crate) options: CallOptions,
 }
 
 impl Locks {
@@ -33,6 +48,27 @@ impl Locks {
     /// Starts configuring a client.
     pub fn builder() -> Builder {
         Builder::default()
+    }
+
+    /// A clone whose grants end after `max_hold`, or have no limit with `None`; see
+    /// [`Builder::max_hold`]. Zero makes its calls fail as [`Invalid`](crate::ErrorKind::Invalid).
+    #[must_use]
+    pub fn max_hold(&self, max_hold: impl Into<Option<Duration>>) -> Self {
+        self.with(CallOptions { max_hold: max_hold.into(), ..self.options.clone() })
+    }
+
+    /// A clone whose calls queue, or with `false` poll; see [`Builder::fair`].
+    #[must_use]
+    pub fn fair(&self, fair: bool) -> Self {
+        self.with(CallOptions { fair, ..self.options.clone() })
+    }
+
+    /// A clone whose grants and waiters show `label` in place of the client's; see
+    /// [`Builder::label`]. Over 256 bytes makes its calls fail as
+    /// [`Invalid`](crate::ErrorKind::Invalid).
+    #[must_use]
+    pub fn label(&self, label: impl AsRef<str>) -> Self {
+        self.with(CallOptions { label: Some(label.as_ref().into()), ..self.options })
     }
 
     /// Waits for `name`, however long others hold it.
@@ -80,9 +116,9 @@ impl Locks {
         self.acquire(names, Wait::at_most(timeout))
     }
 
-    /// A new identity that may take a lock that it already holds.
+    /// A new identity that may take a lock that it already holds. It keeps this handle's settings.
     pub fn owner(&self) -> Owner {
-        Owner::new(self.client.clone())
+        Owner::new(self.client.clone(), self.options.clone())
     }
 
     /// Asks the server whether `token` holds its lock right now, and gives it 8 s to answer.
@@ -122,13 +158,17 @@ impl Locks {
         &self.client.runtime
     }
 
+    fn with(&self, options: CallOptions) -> Self {
+        Self { client: self.client.clone(), options }
+    }
+
     fn acquire(
         &self,
         names: impl IntoIterator<Item = impl AsRef<str>>,
         wait: Wait,
     ) -> impl Future<Output = Result<GuardSet>> + Send {
         let names = Name::sorted(names);
-        async move { self.client.acquire(&names?, wait).await.map(GuardSet::new) }
+        async move { self.client.acquire(&names?, wait, &self.options).await.map(GuardSet::new) }
     }
 }
 

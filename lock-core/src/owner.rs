@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 
-use crate::client::{Client, Gates, Grant, Wait, busy};
+use crate::client::{CallOptions, Client, Gates, Grant, Wait, busy};
 use crate::{Error, ErrorKind, Guard, GuardSet, Name, Result};
 
 /// An identity that may take a lock that it already holds. Async code has no thread to play that
@@ -38,6 +38,7 @@ pub struct Owner(Arc<Inner>);
 
 struct Inner {
     client: Arc<Client>,
+    options: CallOptions,
     grants: Mutex<BTreeMap<Name, Weak<Grant>>>,
     /// The size of `grants` when it was last rid of released ones.
     swept_to: AtomicUsize,
@@ -46,9 +47,10 @@ struct Inner {
 }
 
 impl Owner {
-    pub(crate) fn new(client: Arc<Client>) -> Self {
+    pub(crate) fn new(client: Arc<Client>, options: CallOptions) -> Self {
         Self(Arc::new(Inner {
             client,
+            options,
             grants: Mutex::default(),
             swept_to: AtomicUsize::new(0),
             acquiring: Gates::default(),
@@ -124,7 +126,7 @@ impl Owner {
     }
 
     async fn acquire(&self, names: Vec<Name>, wait: Wait) -> Result<GuardSet> {
-        let Inner { client, grants, swept_to, acquiring } = &*self.0;
+        let Inner { client, options, grants, swept_to, acquiring } = &*self.0;
         let started = client.runtime.now();
         let left = || wait.less(client.runtime.now().saturating_sub(started));
 
@@ -143,7 +145,7 @@ impl Owner {
         }
         still_held(&held)?;
         if !new.is_empty() {
-            let fresh = client.acquire(&new, left()).await?;
+            let fresh = client.acquire(&new, left(), options).await?;
             still_held(&held)?;
             let mut grants = grants.lock();
             // Only once the map has doubled, or taking many locks would take quadratic time.

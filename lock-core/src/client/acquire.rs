@@ -8,7 +8,7 @@ use tracing::Instrument;
 use super::cell::State;
 use super::grant::{Grant, Ticket};
 use super::session::Session;
-use super::{Client, MAX_BACK_OFF, REQUEST_TIMEOUT, closed, silent};
+use super::{CallOptions, Client, MAX_BACK_OFF, REQUEST_TIMEOUT, closed, silent};
 use crate::backend::Action;
 use crate::{Error, ErrorKind, Name, Result};
 
@@ -64,9 +64,15 @@ pub(crate) fn busy(names: &[Name], wait: Wait) -> Error {
 
 impl Client {
     /// Takes `names`, which are sorted and distinct.
-    pub async fn acquire(self: &Arc<Self>, names: &[Name], wait: Wait) -> Result<Vec<Arc<Grant>>> {
+    pub async fn acquire(
+        self: &Arc<Self>,
+        names: &[Name],
+        wait: Wait,
+        options: &CallOptions,
+    ) -> Result<Vec<Arc<Grant>>> {
+        options.check()?;
         let started = self.runtime.now();
-        let call = Call { client: self, names, wait, queued: false, outage: None };
+        let call = Call { client: self, names, wait, options, queued: false, outage: None };
         let grants = call.run().instrument(tracing::debug_span!("lock.wait", ?names)).await;
         let outcome = grants.as_ref().map_or_else(|error| error.kind().as_str(), |_| "granted");
         metrics::histogram!("fenced_lock_wait_seconds", "outcome" => outcome)
@@ -80,6 +86,7 @@ struct Call<'a> {
     client: &'a Arc<Client>,
     names: &'a [Name],
     wait: Wait,
+    options: &'a CallOptions,
     /// Whether the server has ever said that someone else has a name.
     queued: bool,
     /// Since when every request has failed, and the latest error.
@@ -99,7 +106,10 @@ impl Call<'_> {
                 None => return Err(self.timed_out(limit)),
             },
         };
-        won.into_iter().map(|(ticket, number)| Grant::new(client, ticket, number)).collect()
+        let max_hold = self.options.max_hold;
+        won.into_iter()
+            .map(|(ticket, number)| Grant::new(client, ticket, number, max_hold))
+            .collect()
     }
 
     fn timed_out(self, limit: Duration) -> Error {
@@ -156,7 +166,7 @@ impl Call<'_> {
             }
         }
         for name in &self.names[won.len()..] {
-            won.push(match self.client.settings.fair {
+            won.push(match self.options.fair {
                 true => self
                     .settle(Ticket::new(&session, name, Action::Join))
                     .await?

@@ -49,12 +49,17 @@ pub(crate) struct Grant {
 }
 
 impl Grant {
-    pub(super) fn new(client: &Arc<Client>, ticket: Ticket, number: i64) -> Result<Arc<Self>> {
+    pub(super) fn new(
+        client: &Arc<Client>,
+        ticket: Ticket,
+        number: i64,
+        max_hold: Option<Duration>,
+    ) -> Result<Arc<Self>> {
         let Cell { name, grant, .. } = &*ticket.cell;
         let settings = &client.settings;
         let token = Token::new(settings.namespace.clone(), name.clone(), number, *grant)?;
         let unrenewed = (!settings.watchdog).then(|| ticket.session.ttl());
-        let max_hold = settings.max_hold.into_iter().chain(unrenewed).min();
+        let max_hold = max_hold.into_iter().chain(unrenewed).min();
         metrics::gauge!("fenced_locks_held").increment(1);
         let grant = Self {
             _holding: tracing::debug_span!("lock.hold", ?name, number),

@@ -11,6 +11,7 @@ mod grant;
 mod notifier;
 mod pump;
 mod session;
+mod settings;
 mod table;
 mod watchdog;
 
@@ -28,25 +29,16 @@ pub(crate) use self::gates::Gates;
 pub(crate) use self::grant::Grant;
 pub use self::notifier::Notifier;
 use self::session::Session;
+pub(crate) use self::settings::{CallOptions, Settings, check_label};
 use crate::backend::Backend;
 use crate::runtime::Runtime;
-use crate::{Error, Holder, Namespace, Result};
+use crate::{Error, Result};
 
 /// The longest that any one request to the server may take.
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// The longest pause between two tries of a failed request.
 const MAX_BACK_OFF: Duration = Duration::from_millis(250);
-
-#[derive(Clone)]
-pub(crate) struct Settings {
-    pub ttl: Duration,
-    pub max_hold: Option<Duration>,
-    pub watchdog: bool,
-    pub fair: bool,
-    pub namespace: Namespace,
-    pub holder: Holder,
-}
 
 type Opening = Shared<BoxFuture<'static, Result<Arc<Session>>>>;
 

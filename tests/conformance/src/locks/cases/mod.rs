@@ -20,6 +20,7 @@ mod leftovers;
 mod names;
 mod outages;
 mod owners;
+mod per_call;
 mod queueing;
 mod steps;
 
@@ -31,6 +32,7 @@ pub const ALL: &[&[super::Case]] = &[
     leftovers::CASES,
     exclusion::CASES,
     queueing::CASES,
+    per_call::CASES,
     owners::CASES,
     names::CASES,
     admin::CASES,
