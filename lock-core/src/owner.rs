@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 
-use crate::client::{CallOptions, Client, Gates, Grant, Wait, busy};
+use crate::client::{CallOptions, Client, Grant, NameMutexes, Wait, busy};
 use crate::{Error, ErrorKind, Guard, GuardSet, Name, Result};
 
 /// An identity that may take a lock that it already holds. Async code has no thread to play that
@@ -42,8 +42,9 @@ struct Inner {
     grants: Mutex<BTreeMap<Name, Weak<Grant>>>,
     /// The size of `grants` when it was last rid of released ones.
     swept_to: AtomicUsize,
-    /// Two of the owner's tasks that want one new name must not queue behind each other.
-    acquiring: Gates,
+    /// Two of the owner's tasks want one new name. Without this both would join its queue, and the
+    /// second would wait for a grant that it should re-enter.
+    acquiring: NameMutexes,
 }
 
 impl Owner {
@@ -53,7 +54,7 @@ impl Owner {
             options,
             grants: Mutex::default(),
             swept_to: AtomicUsize::new(0),
-            acquiring: Gates::default(),
+            acquiring: NameMutexes::default(),
         }))
     }
 
@@ -130,12 +131,12 @@ impl Owner {
         let started = client.runtime.now();
         let left = || wait.less(client.runtime.now().saturating_sub(started));
 
-        let (mut held, mut new, mut passes) = (Vec::new(), Vec::new(), Vec::new());
+        let (mut held, mut new, mut turns) = (Vec::new(), Vec::new(), Vec::new());
         for name in &names {
             let mut grant = self.grant(name);
             if grant.is_none() {
-                let pass = client.runtime.timeout(left().limit(), acquiring.enter(name)).await;
-                passes.push(pass.ok_or_else(|| busy(&names, wait))?);
+                let turn = client.runtime.timeout(left().limit(), acquiring.lock(name)).await;
+                turns.push(turn.ok_or_else(|| busy(&names, wait))?);
                 grant = self.grant(name);
             }
             match grant {

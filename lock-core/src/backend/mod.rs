@@ -14,6 +14,7 @@
 #[cfg(feature = "etcd")]
 pub(crate) mod etcd;
 pub(crate) mod memory;
+mod notifier;
 mod protocol;
 #[cfg(feature = "redis")]
 pub(crate) mod redis;
@@ -26,8 +27,9 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 
+pub use self::notifier::Notifier;
+pub(crate) use self::notifier::Recipient;
 pub use self::protocol::{Action, Holder, Limits, Op, Record, Reply, Scope, Terms};
-pub use crate::client::Notifier;
 use crate::{Finding, GrantId, Name, Result};
 
 /// One namespace on one lock service.

@@ -5,18 +5,19 @@ use std::time::Duration;
 
 use tracing::Instrument;
 
-use super::cell::State;
-use super::grant::{Grant, Ticket};
+use super::grant::Grant;
+use super::owned::OwnedEntry;
 use super::session::Session;
+use super::state::State;
 use super::{CallOptions, Client, MAX_BACK_OFF, REQUEST_TIMEOUT, closed, silent};
 use crate::backend::Action;
 use crate::{Error, ErrorKind, Name, Result};
 
 /// How long a call that does not wait rides out failures, such as a connection gone stale.
-const TRY_PATIENCE: Duration = Duration::from_secs(1);
+const TRY_RETRY_LIMIT: Duration = Duration::from_secs(1);
 
 /// How long a call without a deadline rides out failures.
-const PATIENCE: Duration = Duration::from_secs(5);
+const RETRY_LIMIT: Duration = Duration::from_secs(5);
 
 const MAX_UNFAIR_POLL: Duration = Duration::from_millis(32);
 
@@ -72,7 +73,7 @@ impl Client {
     ) -> Result<Vec<Arc<Grant>>> {
         options.check()?;
         let started = self.runtime.now();
-        let call = Call { client: self, names, wait, options, queued: false, outage: None };
+        let call = Call { client: self, names, wait, options, contended: false, outage: None };
         let grants = call.run().instrument(tracing::debug_span!("lock.wait", ?names)).await;
         let outcome = grants.as_ref().map_or_else(|error| error.kind().as_str(), |_| "granted");
         metrics::histogram!("fenced_lock_wait_seconds", "outcome" => outcome)
@@ -88,48 +89,47 @@ struct Call<'a> {
     wait: Wait,
     options: &'a CallOptions,
     /// Whether the server has ever said that someone else has a name.
-    queued: bool,
+    contended: bool,
     /// Since when every request has failed, and the latest error.
     outage: Option<(Duration, Error)>,
 }
 
-type Won = (Ticket, i64);
+/// An entry that holds its lock, and its token number.
+type Won = (OwnedEntry, i64);
 
 impl Call<'_> {
     async fn run(mut self) -> Result<Vec<Arc<Grant>>> {
         let client = self.client;
         let limit = if self.wait == Wait::No { REQUEST_TIMEOUT } else { self.wait.limit() };
         let won = match self.wait {
-            Wait::Forever => self.persist().await?,
-            _ => match client.runtime.timeout(limit, self.persist()).await {
+            Wait::Forever => self.retry().await?,
+            _ => match client.runtime.timeout(limit, self.retry()).await {
                 Some(won) => won?,
                 None => return Err(self.timed_out(limit)),
             },
         };
         let max_hold = self.options.max_hold;
-        won.into_iter()
-            .map(|(ticket, number)| Grant::new(client, ticket, number, max_hold))
-            .collect()
+        won.into_iter().map(|(owned, number)| Grant::new(client, owned, number, max_hold)).collect()
     }
 
     fn timed_out(self, limit: Duration) -> Error {
         match self.outage {
-            Some((_, error)) => out_of_reach(error),
-            None if !self.queued && limit >= TRY_PATIENCE => silent(limit),
+            Some((_, error)) => unreachable_service(error),
+            None if !self.contended && limit >= TRY_RETRY_LIMIT => silent(limit),
             None => busy(self.names, self.wait),
         }
     }
 
-    async fn persist(&mut self) -> Result<Vec<Won>> {
+    async fn retry(&mut self) -> Result<Vec<Won>> {
         let Client { runtime, closed: is_closed, .. } = &**self.client;
-        let patience = match self.wait {
-            Wait::No => TRY_PATIENCE,
+        let retry_limit = match self.wait {
+            Wait::No => TRY_RETRY_LIMIT,
             Wait::For(timeout) => timeout,
-            Wait::Forever => PATIENCE,
+            Wait::Forever => RETRY_LIMIT,
         };
         let mut failures = 0;
         loop {
-            let error = match self.attempt().await {
+            let error = match self.take_all().await {
                 Ok(Some(won)) => return Ok(won),
                 Ok(None) => return Err(busy(self.names, self.wait)),
                 Err(_) if is_closed.is_cancelled() => return Err(closed()),
@@ -140,8 +140,8 @@ impl Call<'_> {
             let since = self.outage.take().map(|(since, _)| since);
             failures = if since.is_some() { failures + 1 } else { 0 };
             let since = since.unwrap_or(now);
-            if now.saturating_sub(since) >= patience {
-                return Err(out_of_reach(error));
+            if now.saturating_sub(since) >= retry_limit {
+                return Err(unreachable_service(error));
             }
             self.outage = Some((since, error));
             runtime.back_off(failures, MAX_BACK_OFF).await;
@@ -149,17 +149,17 @@ impl Call<'_> {
     }
 
     /// Takes every name on one lease. `None` means that a call that does not wait was refused.
-    async fn attempt(&mut self) -> Result<Option<Vec<Won>>> {
+    async fn take_all(&mut self) -> Result<Option<Vec<Won>>> {
         let session = self.client.session().await?;
         let mut won = Vec::with_capacity(self.names.len());
 
-        // Free names can be had in one round trip. Those past a refusal are given back, so that
-        // waiting happens in order alone, which is what rules out deadlock.
+        // Free names can be had in one round trip. Those past a refusal are given back. Otherwise:
+        // A is refused "a" and keeps "b", while B has "a" and waits for "b", and neither ever ends.
         if self.names.len() > 1 || self.wait == Wait::No {
-            let tries = self.names.iter().map(|name| Ticket::new(&session, name, Action::Try));
-            for ticket in tries.collect::<Vec<_>>() {
-                match self.settle(ticket).await? {
-                    Some(name) => won.push(name),
+            let tries = self.names.iter().map(|name| self.create(&session, name, Action::Try));
+            for owned in tries.collect::<Vec<_>>() {
+                match self.wait_for(owned).await? {
+                    Some(granted) => won.push(granted),
                     None if self.wait == Wait::No => return Ok(None),
                     None => break,
                 }
@@ -168,70 +168,78 @@ impl Call<'_> {
         for name in &self.names[won.len()..] {
             won.push(match self.options.fair {
                 true => self
-                    .settle(Ticket::new(&session, name, Action::Join))
+                    .wait_for(self.create(&session, name, Action::Join))
                     .await?
                     .ok_or_else(lapsed)?,
-                false => self.barge(&session, name).await?,
+                false => self.poll_for(&session, name).await?,
             });
         }
-        if won.iter().all(|(ticket, _)| ticket.is_held()) { Ok(Some(won)) } else { Err(lapsed()) }
+        if won.iter().all(|(owned, _)| owned.is_held()) { Ok(Some(won)) } else { Err(lapsed()) }
     }
 
     /// Polls for `name` without joining its queue.
-    async fn barge(&mut self, session: &Arc<Session>, name: &Name) -> Result<Won> {
+    async fn poll_for(&mut self, session: &Arc<Session>, name: &Name) -> Result<Won> {
         let client = self.client;
-        let mut turn = None;
+        let mut poller = None;
         let mut refusals = 0_u32;
         loop {
-            if let Some(won) = self.settle(Ticket::new(session, name, Action::Try)).await? {
+            if let Some(won) = self.wait_for(self.create(session, name, Action::Try)).await? {
                 return Ok(won);
             }
-            if turn.is_none() {
-                turn = Some(client.polling.enter(name).await);
+            if poller.is_none() {
+                poller = Some(client.polling.lock(name).await);
             }
             client.runtime.back_off(refusals, MAX_UNFAIR_POLL).await;
             refusals = refusals.saturating_add(1);
         }
     }
 
+    fn create(&self, session: &Arc<Session>, name: &Name, action: Action) -> OwnedEntry {
+        OwnedEntry::new(session, name, action, self.options.label.clone())
+    }
+
     /// Waits for an entry to be granted. `None` means that the server does not have it.
-    async fn settle(&mut self, ticket: Ticket) -> Result<Option<Won>> {
-        let Ticket { session, cell } = &ticket;
+    async fn wait_for(&mut self, owned: OwnedEntry) -> Result<Option<Won>> {
+        let OwnedEntry { session, entry } = &owned;
         let number = loop {
-            let (state, changed) = cell.watch();
+            let (state, changed) = entry.watch();
             let recheck = match state {
-                State::Pending => None,
-                State::Held(number) => break number,
-                State::Failed(error) => return Err(error),
+                State::Unsent | State::Sent => None,
+                State::Held(number) | State::Confirming(number) => break number,
                 State::Waiting { recheck } => {
-                    (self.queued, self.outage) = (true, None);
+                    (self.contended, self.outage) = (true, None);
                     recheck
                 }
-                State::Releasing | State::Gone if session.is_live() => {
-                    (self.queued, self.outage) = (true, None);
+                State::Abandoned | State::Releasing | State::Gone => {
+                    if let Some(error) = entry.failure() {
+                        return Err(error.clone());
+                    }
+                    if !session.is_live() {
+                        return Err(lapsed());
+                    }
+                    (self.contended, self.outage) = (true, None);
                     return Ok(None);
                 }
-                State::Releasing | State::Gone => return Err(lapsed()),
             };
             match recheck {
                 None => changed.await,
                 Some(recheck) => {
                     if session.runtime.timeout(recheck, changed).await.is_none() {
-                        session.update(|table| table.check(cell.grant));
+                        session.update(|table| table.check(entry.grant));
                     }
                 }
             }
         };
-        Ok(Some((ticket, number)))
+        Ok(Some((owned, number)))
     }
 }
 
 fn lapsed() -> Error {
-    Error::unavailable("the lease or the place in the queue was lost while waiting")
+    Error::unavailable("the lease or the entry was lost while waiting")
 }
 
-/// Whatever the last failure was, nothing is held, so it is neither stale nor in doubt.
-fn out_of_reach(error: Error) -> Error {
+/// Whatever the last failure was, nothing is held, so it is neither stale nor of unknown outcome.
+fn unreachable_service(error: Error) -> Error {
     match error.kind() {
         ErrorKind::Busy => error,
         _ => error.recast(ErrorKind::Unavailable, "cannot take the lock"),

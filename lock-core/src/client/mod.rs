@@ -1,17 +1,18 @@
 //! The policy that every back end shares.
 //!
 //! A [`Client`] has one [`Session`] at a time, which is one lease. Callers never talk to the
-//! server: they note what they want in the session's table and wait on a [`Cell`](cell::Cell).
+//! server: they note what they want in the session's table and watch an [`Entry`](entry::Entry).
 //! The session's task does the rest, which is why a caller can vanish at any moment.
 
 mod acquire;
-mod cell;
-mod gates;
+mod entry;
 mod grant;
-mod notifier;
+mod mutexes;
+mod owned;
 mod pump;
 mod session;
 mod settings;
+mod state;
 mod table;
 mod watchdog;
 
@@ -25,9 +26,8 @@ use tokio::sync::oneshot;
 use tokio_util::sync::CancellationToken;
 
 pub(crate) use self::acquire::{Wait, busy};
-pub(crate) use self::gates::Gates;
 pub(crate) use self::grant::Grant;
-pub use self::notifier::Notifier;
+pub(crate) use self::mutexes::NameMutexes;
 use self::session::Session;
 pub(crate) use self::settings::{CallOptions, Settings, check_label};
 use crate::backend::Backend;
@@ -49,7 +49,7 @@ pub(crate) struct Client {
     latest: Mutex<Option<Opening>>,
     granted_ttl: Mutex<Duration>,
     /// Lets one unfair waiter per name poll while the others rest.
-    polling: Gates,
+    polling: NameMutexes,
     closed: CancellationToken,
 }
 
@@ -65,7 +65,7 @@ impl Client {
             latest: Mutex::default(),
             granted_ttl: Mutex::new(settings.ttl),
             settings,
-            polling: Gates::default(),
+            polling: NameMutexes::default(),
             closed: CancellationToken::new(),
         })
     }

@@ -5,12 +5,12 @@ use parking_lot::Mutex;
 use tokio::sync::Notify;
 use tokio_util::sync::CancellationToken;
 
-use super::grant::report_loss;
+use super::entry::report_loss;
 use super::table::Table;
-use super::{MAX_BACK_OFF, Notifier, REQUEST_TIMEOUT, Settings, pump, watchdog, within};
-use crate::backend::{Backend, Lease, Terms};
+use super::{MAX_BACK_OFF, REQUEST_TIMEOUT, Settings, pump, watchdog, within};
+use crate::backend::{Backend, Lease, Notifier, Recipient, Terms};
 use crate::runtime::Runtime;
-use crate::{Error, ErrorKind, Result};
+use crate::{Error, ErrorKind, GrantId, Result};
 
 /// One lease, from the client's side. Once over, it never comes back.
 pub(crate) struct Session {
@@ -19,7 +19,7 @@ pub(crate) struct Session {
     /// The table may have ops to send.
     pub(super) work: Notify,
     /// The table may differ from the server's entries.
-    pub(super) doubt: Notify,
+    pub(super) needs_reconcile: Notify,
     /// The server has said that the lease is gone.
     pub(super) revoked: Notify,
     term: Mutex<Term>,
@@ -51,12 +51,13 @@ impl Session {
             runtime: runtime.clone(),
             table: Mutex::default(),
             work: Notify::new(),
-            doubt: Notify::new(),
+            needs_reconcile: Notify::new(),
             revoked: Notify::new(),
             term: Mutex::default(),
             finished: CancellationToken::new(),
         });
-        let terms = Terms { id: runtime.random(), ttl, holder, notifier: Notifier::new(&session) };
+        let notifier = Notifier::new(Arc::downgrade(&session));
+        let terms = Terms { id: runtime.random(), ttl, holder, notifier };
         let mut start = runtime.now();
         let lease = within(&*runtime, REQUEST_TIMEOUT, backend.open(terms)).await?;
         // Connecting may have used up much of a short lease.
@@ -133,6 +134,25 @@ impl Session {
     pub(super) fn is_live(&self) -> bool {
         let term = self.term.lock();
         self.runtime.now() < term.end()
+    }
+}
+
+impl Recipient for Session {
+    fn wake(&self, grant: GrantId) {
+        self.update(|table| table.check(grant));
+    }
+
+    fn granted(&self, grant: GrantId, number: i64) {
+        self.table.lock().grant(grant, number);
+    }
+
+    fn resync(&self) {
+        self.update(Table::check_oldest_waiters);
+        self.needs_reconcile.notify_one();
+    }
+
+    fn lease_lost(&self) {
+        self.revoked.notify_one();
     }
 }
 

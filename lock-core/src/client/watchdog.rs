@@ -58,7 +58,7 @@ pub(super) async fn renew(session: &Session, lease: &dyn Lease) {
 pub(super) async fn reconcile(session: &Session, lease: &dyn Lease) {
     let runtime = &*session.runtime;
     loop {
-        runtime.timeout(lease.ttl() / 3, session.doubt.notified()).await;
+        runtime.timeout(lease.ttl() / 3, session.needs_reconcile.notified()).await;
         session.table.lock().expect_list();
         let listed = within(runtime, REQUEST_TIMEOUT, lease.entries()).await;
         match &listed {

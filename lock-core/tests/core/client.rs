@@ -1,5 +1,6 @@
 //! The client against a back end that misbehaves in ways that a real one does only by chance.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -173,6 +174,33 @@ async fn an_outage_is_reported_although_a_clean_up_is_still_being_retried() -> R
 }
 
 #[tokio::test(start_paused = true)]
+async fn only_the_oldest_waiter_polls_and_the_next_takes_over_when_it_leaves() -> Result<()> {
+    let ops = Arc::new(Mutex::new(Vec::<Op>::new()));
+    let seen = ops.clone();
+    let locks = scripted(move |op, _| {
+        seen.lock().push(op.clone());
+        match op.action {
+            Action::Join | Action::Check => Reply::Waiting { recheck: Duration::from_millis(300) },
+            _ => Reply::Absent,
+        }
+    });
+    let locks = locks.await?;
+    // All of it ends before the first listing, which would check every entry.
+    let wait = |seconds| locks.lock_timeout("a", Duration::from_secs(seconds));
+    drop(tokio::join!(biased; wait(6), wait(9)));
+
+    let ops = ops.lock();
+    let release = ops.iter().position(|op| op.action == Action::Release).expect("one has left");
+    let checked = |ops: &[Op]| -> BTreeSet<_> {
+        ops.iter().filter(|op| op.action == Action::Check).map(|op| op.grant).collect()
+    };
+    let joins: Vec<_> = ops.iter().filter(|op| op.action == Action::Join).collect();
+    assert_eq!(checked(&ops[..release]), [joins[0].grant].into());
+    assert_eq!(checked(&ops[release..]), [joins[1].grant].into());
+    Ok(())
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_number_that_is_not_positive_is_never_handed_out() -> Result<()> {
     assert!(scripted(|_, _| Reply::Granted(0)).await?.lock("a").await.is_err());
     Ok(())
@@ -200,12 +228,13 @@ async fn every_call_works_inside_a_spawned_task() -> Result<()> {
         locks.lock_all_timeout(["a", "b"], TTL).await?.release().await?;
         let set = owner.lock_all(&names).await?;
         let guard = owner.lock("a").await?;
-        locks.raise_above(locks.horizon().await?).await?;
+        let admin = locks.admin();
+        admin.raise_above(admin.horizon().await?).await?;
         assert!(locks.confirm(guard.token()).await?);
-        assert_eq!(locks.list("").await?.len(), 2);
-        locks.break_lock(&locks.status("a").await?.name).await?;
+        assert_eq!(admin.list("").await?.len(), 2);
+        admin.break_lock(&admin.status("a").await?.name).await?;
         tokio::join!(guard.lost(), set.lost());
-        locks.erase_namespace().await
+        admin.erase_namespace().await
     });
     task.await.expect("the task ends without a panic")
 }
