@@ -41,7 +41,7 @@ impl Labelled {
             self.grants.insert(op.grant);
             self.used = true;
             let [grant, name, label] =
-                [op.grant.as_bytes(), op.name.as_bytes(), label.as_bytes()].map(literal::<D>);
+                [&op.grant.as_bytes()[..], op.name.as_bytes(), label.as_bytes()].map(literal::<D>);
             rows.push(format!("({grant}, {name}, $1, $2, $now, {label})"));
         }
         // An op that was blocked comes again, and replaces the label of its first try.

@@ -164,7 +164,7 @@ impl Lease for ZooKeeperLease {
             // Releases must still get through: they are what makes room.
             Err(error) => {
                 let session = self.enrol(&[]).await?;
-                let reply = async |op| match op.creates() {
+                let reply = async |op| match Op::creates(op) {
                     true => Reply::Failed(error.clone()),
                     false => self.step(&session, op, false).await,
                 };

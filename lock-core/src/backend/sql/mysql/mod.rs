@@ -109,6 +109,8 @@ impl Driver for MySql {
         sql: &str,
         args: &[Arg<'_>],
     ) -> Result<Vec<MySqlRow>> {
+        // An empty statement is an error here.
+        let sql = sql.trim_end_matches([';', '\n']);
         // Also afterwards: a commit that followed the switch may never reach the new primary.
         send(connection, format!("{WRITABLE};{};{WRITABLE}", SPELLING.render(sql, args))).await
     }

@@ -7,7 +7,11 @@ IF EXISTS (
 {tables}
 END IF;
 
+IF to_regclass(format('%I.fenced_labels', home)) IS NULL THEN
+
 {labels}
+END IF;
+
 -- A dump of the schema alone has the table without its row.
 INSERT INTO fenced_lock_version SELECT 1 WHERE NOT EXISTS (SELECT FROM fenced_lock_version);
 
