@@ -4,7 +4,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
-use lock_core::backend::{self, Backend, Lease, Limits, Notifier, Op, Record, Reply, Scope, Terms};
+use futures_util::FutureExt;
+use lock_core::backend::{
+    self, Backend, Lease, LeaseError, LeaseResult, Limits, Notifier, Op, Record, Reply, Scope,
+    Terms,
+};
 use lock_core::{ErrorKind, Finding, GrantId, Name, Namespace, Result, Source};
 
 use crate::link::Link;
@@ -29,6 +33,15 @@ impl RemoteLocks {
             reply
         };
         self.0.call(step, served).await
+    }
+
+    /// A call on a lease. The network's failures say nothing of the lease.
+    async fn call_lease<T: Send + 'static, F: Future<Output = LeaseResult<T>> + Send + 'static>(
+        &self,
+        step: Step,
+        request: impl FnOnce(Arc<World>) -> F,
+    ) -> LeaseResult<T> {
+        self.call(step, |world| request(world).map(Ok)).await?
     }
 }
 
@@ -93,12 +106,12 @@ impl Lease for RemoteLease {
         self.lease.limits()
     }
 
-    async fn renew(&self) -> Result<()> {
+    async fn renew(&self) -> LeaseResult<()> {
         let lease = self.lease.clone();
-        self.locks.call(Step::Renew, |_| async move { lease.renew().await }).await
+        self.locks.call_lease(Step::Renew, |_| async move { lease.renew().await }).await
     }
 
-    async fn exchange(&self, ops: &[Op]) -> Result<Vec<Reply>> {
+    async fn exchange(&self, ops: &[Op]) -> LeaseResult<Vec<Reply>> {
         let Link { world, process } = &self.locks.0;
         for op in ops {
             match op.action {
@@ -111,18 +124,21 @@ impl Lease for RemoteLease {
             backend::Action::Try => Step::Try,
             backend::Action::Check => Step::Check,
             backend::Action::Release => Step::Release,
+            unknown => panic!("no step stands for {unknown:?}"),
         };
         let (lease, sent) = (self.lease.clone(), ops.to_vec());
-        match self.locks.call(step, |_| async move { lease.exchange(&sent).await }).await {
-            Err(error) if error.kind() == ErrorKind::Busy => Ok(vec![Reply::Again; ops.len()]),
+        match self.locks.call_lease(step, |_| async move { lease.exchange(&sent).await }).await {
+            Err(LeaseError::Failed(error)) if error.kind() == ErrorKind::Busy => {
+                Ok(vec![Reply::Again; ops.len()])
+            }
             replies => replies,
         }
     }
 
-    async fn entries(&self) -> Result<Vec<(Name, GrantId)>> {
+    async fn entries(&self) -> LeaseResult<Vec<(Name, GrantId)>> {
         let lease = self.lease.clone();
         self.locks
-            .call(Step::Entries, |world| async move {
+            .call_lease(Step::Entries, |world| async move {
                 let entries = lease.entries().await?;
                 if entries.iter().any(|(_, grant)| !world.locks.is_wanted(*grant)) {
                     world.saw(Seen::AbandonedEntryListed);
@@ -132,8 +148,8 @@ impl Lease for RemoteLease {
             .await
     }
 
-    async fn close(&self) -> Result<()> {
+    async fn close(&self) -> LeaseResult<()> {
         let lease = self.lease.clone();
-        self.locks.call(Step::Close, |_| async move { lease.close().await }).await
+        self.locks.call_lease(Step::Close, |_| async move { lease.close().await }).await
     }
 }

@@ -8,6 +8,9 @@
 //! Any future here may be dropped at any point, usually because it took too long. The next call
 //! must then work, so do not reuse a connection that may be dead or mid-reply.
 //!
+//! The types here can gain fields and variants, and the traits methods with a default. Answer an
+//! [`Action`] that you do not know with [`Reply::Failed`], and a [`Scope`] by [`Scope::covers`].
+//!
 //! To use a back end of your own, implement [`Source`](crate::Source) for it. The
 //! `fenced-conformance` crate checks it against the promises.
 
@@ -15,6 +18,7 @@
 pub(crate) mod etcd;
 pub(crate) mod memory;
 mod notifier;
+mod outcome;
 mod protocol;
 #[cfg(feature = "redis")]
 pub(crate) mod redis;
@@ -29,6 +33,7 @@ use async_trait::async_trait;
 
 pub use self::notifier::Notifier;
 pub(crate) use self::notifier::Recipient;
+pub use self::outcome::{LeaseError, LeaseResult};
 pub use self::protocol::{Action, Holder, Limits, Op, Record, Reply, Scope, Terms};
 use crate::{Finding, GrantId, Name, Result};
 
@@ -59,37 +64,42 @@ pub trait Backend: Send + Sync + 'static {
     /// Deletes whatever the namespace keeps on the server when no client is using it.
     async fn erase(&self) -> Result<()>;
 
-    /// Reports on the server settings and privileges that the locks depend on.
-    async fn check(&self) -> Result<Vec<Finding>>;
+    /// Reports on the server settings and privileges that the locks depend on. The default
+    /// has nothing to report.
+    async fn check(&self) -> Result<Vec<Finding>> {
+        Ok(Vec::new())
+    }
 }
 
 /// One client's lease, and the entries that hang on it.
 ///
-/// An error of kind [`Stale`](crate::ErrorKind::Stale) from any method means that the lease is
-/// gone for good. An expired or closed lease must never come back or gain an entry, however late
-/// a request arrives. Dropping a `Lease` stops any task that it started.
+/// An expired or closed lease must never come back or gain an entry, however late a request
+/// arrives. Any method may report that with [`LeaseError::Gone`], and `renew` must.
+/// Dropping a `Lease` stops any task that it started.
 #[async_trait]
 pub trait Lease: Send + Sync + 'static {
     /// The TTL that the server really granted, which may differ from the one asked for.
     fn ttl(&self) -> Duration;
 
-    /// How much [`exchange`](Self::exchange) can take.
-    fn limits(&self) -> Limits;
+    /// How much [`exchange`](Self::exchange) can take. The default is one op at a time.
+    fn limits(&self) -> Limits {
+        Limits::new(1, 1)
+    }
 
     /// Makes the lease last at least [`ttl`](Self::ttl) from the moment of the call. Its round
     /// trips do not grow with the entries, and it does not queue behind `exchange`.
-    async fn renew(&self) -> Result<()>;
+    async fn renew(&self) -> LeaseResult<()>;
 
     /// Carries out `ops`, in as few round trips as it can, and answers each in order.
     ///
     /// Among the calls in flight on one lease a name occurs at most once, so one request's grants
     /// may share a number. `Err` leaves the outcome of every op unknown.
-    async fn exchange(&self, ops: &[Op]) -> Result<Vec<Reply>>;
+    async fn exchange(&self, ops: &[Op]) -> LeaseResult<Vec<Reply>>;
 
     /// Every entry that the server has on this lease. The client compares them with its own once
     /// per renewal period, to notice removed entries and to release those that landed late.
-    async fn entries(&self) -> Result<Vec<(Name, GrantId)>>;
+    async fn entries(&self) -> LeaseResult<Vec<(Name, GrantId)>>;
 
     /// Ends the lease, removes its entries, and lets their successors proceed.
-    async fn close(&self) -> Result<()>;
+    async fn close(&self) -> LeaseResult<()>;
 }

@@ -65,6 +65,7 @@ impl fmt::Display for Holder {
 
 /// How much a lease can take at once.
 #[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
 pub struct Limits {
     /// The most ops in one exchange.
     pub batch: usize,
@@ -73,6 +74,19 @@ pub struct Limits {
     /// Whether an exchange costs so much, as in a flush to disk, that the next should leave a
     /// moment later and fuller. Otherwise the client prepares one while the server runs another.
     pub gather: bool,
+}
+
+impl Limits {
+    /// At most `batch` ops in each of at most `parallel` exchanges.
+    pub const fn new(batch: usize, parallel: usize) -> Self {
+        Self { batch, parallel, gather: false }
+    }
+
+    /// Sets [`gather`](Self::gather).
+    #[must_use]
+    pub const fn gathering(self) -> Self {
+        Self { gather: true, ..self }
+    }
 }
 
 /// One action on one entry.
@@ -118,6 +132,7 @@ impl Op {
 /// The client creates each grant at most once. After an unknown outcome it releases that grant
 /// and starts over with another.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Action {
     /// Joins the queue. Answers `Granted` or `Waiting`.
     Join,
@@ -133,6 +148,7 @@ pub enum Action {
 
 /// The answer to an [`Op`].
 #[derive(Clone, Debug)]
+#[non_exhaustive]
 pub enum Reply {
     /// The entry holds the lock, with this token number.
     Granted(i64),
@@ -146,12 +162,14 @@ pub enum Reply {
     Absent,
     /// The name was blocked on the server and nothing was done. The op will be sent again.
     Again,
-    /// This op failed, with an unknown outcome, while others may not have.
+    /// This op failed, with an unknown outcome, while others may not have. It says nothing of the
+    /// lease.
     Failed(Error),
 }
 
 /// Which names to inspect.
 #[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
 pub enum Scope<'a> {
     /// Exactly this one.
     Name(&'a Name),
@@ -171,6 +189,7 @@ impl Scope<'_> {
 
 /// One live entry, as the server has it.
 #[derive(Clone, Debug)]
+#[non_exhaustive]
 pub struct Record {
     /// The lock.
     pub name: Name,
@@ -184,4 +203,16 @@ pub struct Record {
     pub holder: Holder,
     /// The time since it was granted or, where the server does not record that, created.
     pub age: Duration,
+}
+
+impl Record {
+    /// An entry that holds its lock with this token number.
+    pub fn holding(name: Name, grant: GrantId, number: i64, holder: Holder, age: Duration) -> Self {
+        Self { holds: true, number: Some(number), ..Self::waiting(name, grant, holder, age) }
+    }
+
+    /// An entry that waits. Set its [`number`](Self::number) if it has drawn one.
+    pub fn waiting(name: Name, grant: GrantId, holder: Holder, age: Duration) -> Self {
+        Self { name, grant, holds: false, number: None, holder, age }
+    }
 }

@@ -7,8 +7,8 @@ use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
 
 use super::session::Session;
-use super::{MAX_BACK_OFF, REQUEST_TIMEOUT, within};
-use crate::backend::{Lease, Op, Reply};
+use super::{MAX_BACK_OFF, REQUEST_TIMEOUT};
+use crate::backend::{Lease, LeaseError, Op, Reply};
 use crate::{Error, ErrorKind, Name};
 
 const MIN_TIMEOUT: Duration = Duration::from_secs(1);
@@ -29,8 +29,9 @@ pub(super) async fn run(session: &Session, lease: &dyn Lease) {
         }
         tokio::select! {
             biased;
-            Some((ops, replies)) = flights.next() => {
-                let Some(resting) = apply(session, &ops, replies) else { return };
+            Some(answered) = flights.next() => {
+                let Some((ops, replies)) = answered else { return };
+                let resting = apply(session, &ops, replies);
                 if resting.is_empty() {
                     setbacks = 0;
                 } else {
@@ -52,28 +53,30 @@ pub(super) async fn run(session: &Session, lease: &dyn Lease) {
     }
 }
 
-async fn exchange(session: &Session, lease: &dyn Lease, ops: Vec<Op>) -> (Vec<Op>, Vec<Reply>) {
+/// Returns `None` if the lease is gone.
+async fn exchange(
+    session: &Session,
+    lease: &dyn Lease,
+    ops: Vec<Op>,
+) -> Option<(Vec<Op>, Vec<Reply>)> {
     let limit = (lease.ttl() / 3).clamp(MIN_TIMEOUT, REQUEST_TIMEOUT);
-    let error = match within(&*session.runtime, limit, lease.exchange(&ops)).await {
-        Ok(replies) if replies.len() == ops.len() => return (ops, replies),
+    let error = match session.ask(limit, lease.exchange(&ops)).await {
+        Ok(replies) if replies.len() == ops.len() => return Some((ops, replies)),
         Ok(_) => Error::new(ErrorKind::Other, "the back end did not answer every op"),
-        Err(error) => error,
+        Err(LeaseError::Failed(error)) => error,
+        Err(LeaseError::Gone(_)) => return None,
     };
     tracing::debug!(%error, "a request to the lock service failed");
     let replies = vec![Reply::Failed(error); ops.len()];
-    (ops, replies)
+    Some((ops, replies))
 }
 
-/// Returns the names that should rest before their next op, or `None` if the lease is gone.
-fn apply(session: &Session, ops: &[Op], replies: Vec<Reply>) -> Option<Vec<Name>> {
+/// Returns the names that should rest before their next op.
+fn apply(session: &Session, ops: &[Op], replies: Vec<Reply>) -> Vec<Name> {
     let mut table = session.table.lock();
     let mut resting = Vec::new();
     for (op, reply) in ops.iter().zip(replies) {
-        let rests = match &reply {
-            Reply::Failed(error) if error.kind() == ErrorKind::Stale => return None,
-            Reply::Failed(_) | Reply::Again => true,
-            _ => false,
-        };
+        let rests = matches!(reply, Reply::Failed(_) | Reply::Again);
         table.apply(op, reply);
         if rests {
             resting.push(op.name.clone());
@@ -81,5 +84,5 @@ fn apply(session: &Session, ops: &[Op], replies: Vec<Reply>) -> Option<Vec<Name>
             table.resume(&op.name);
         }
     }
-    Some(resting)
+    resting
 }

@@ -8,9 +8,9 @@ use tokio_util::sync::CancellationToken;
 use super::entry::report_loss;
 use super::table::Table;
 use super::{MAX_BACK_OFF, REQUEST_TIMEOUT, Settings, pump, watchdog, within};
-use crate::backend::{Backend, Lease, Notifier, Recipient, Terms};
+use crate::backend::{Backend, Lease, LeaseError, LeaseResult, Notifier, Recipient, Terms};
 use crate::runtime::Runtime;
-use crate::{Error, ErrorKind, GrantId, Result};
+use crate::{Error, GrantId, Result};
 
 /// One lease, from the client's side. Once over, it never comes back.
 pub(crate) struct Session {
@@ -63,11 +63,9 @@ impl Session {
         // Connecting may have used up much of a short lease.
         if runtime.now().saturating_sub(start) > lease.ttl() / 3 {
             start = runtime.now();
-            within(&*runtime, REQUEST_TIMEOUT, lease.renew()).await.map_err(|error| match error
-                .kind()
-            {
-                ErrorKind::Stale => too_short(lease.ttl()),
-                _ => error,
+            session.ask(REQUEST_TIMEOUT, lease.renew()).await.map_err(|error| match error {
+                LeaseError::Gone(_) => too_short(lease.ttl()),
+                LeaseError::Failed(error) => error,
             })?;
         }
         *session.term.lock() = Term { start, ttl: lease.ttl() };
@@ -98,12 +96,24 @@ impl Session {
         let mut failures = 0;
         loop {
             match lease.close().await {
-                Err(error) if error.kind() == ErrorKind::Stale => return Ok(()),
-                Err(error) if error.kind().is_transient() && failures < 5 => failures += 1,
-                closed => return closed,
+                Ok(()) | Err(LeaseError::Gone(_)) => return Ok(()),
+                Err(LeaseError::Failed(error)) if error.kind().is_transient() && failures < 5 => {
+                    failures += 1
+                }
+                Err(LeaseError::Failed(error)) => return Err(error),
             }
             self.runtime.back_off(failures, MAX_BACK_OFF).await;
         }
+    }
+
+    /// Bounds one call on the lease.
+    pub(super) async fn ask<T>(
+        &self,
+        limit: Duration,
+        call: impl Future<Output = LeaseResult<T>>,
+    ) -> LeaseResult<T> {
+        let answer = self.runtime.timeout(limit, call).await;
+        answer.unwrap_or_else(|| Err(super::silent(limit).into()))
     }
 
     pub(super) async fn finished(&self) {

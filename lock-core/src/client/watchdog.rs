@@ -5,9 +5,8 @@ use std::time::Duration;
 use tracing::Instrument;
 
 use super::session::{Session, Term};
-use super::{MAX_BACK_OFF, REQUEST_TIMEOUT, within};
-use crate::ErrorKind;
-use crate::backend::Lease;
+use super::{MAX_BACK_OFF, REQUEST_TIMEOUT};
+use crate::backend::{Lease, LeaseError};
 
 const MIN_RENEWAL_TIMEOUT: Duration = Duration::from_millis(250);
 
@@ -28,10 +27,14 @@ pub(super) async fn renew(session: &Session, lease: &dyn Lease) {
         // Short enough for another try, on a fresh connection, within the same term.
         let limit = (ttl / 4).clamp(MIN_RENEWAL_TIMEOUT, REQUEST_TIMEOUT);
         let start = runtime.now();
-        let renewal = within(runtime, limit, lease.renew());
+        let renewal = session.ask(limit, lease.renew());
         let renewed = renewal.instrument(tracing::debug_span!("lease.renew")).await;
 
-        let outcome = renewed.as_ref().map_or_else(|error| error.kind().as_str(), |()| "ok");
+        let outcome = match &renewed {
+            Ok(()) => "ok",
+            Err(LeaseError::Gone(_)) => "stale",
+            Err(LeaseError::Failed(error)) => error.kind().as_str(),
+        };
         metrics::counter!("fenced_lease_renewals_total", "outcome" => outcome).increment(1);
         match renewed {
             Ok(()) => {
@@ -41,7 +44,7 @@ pub(super) async fn renew(session: &Session, lease: &dyn Lease) {
                     return;
                 }
             }
-            Err(error) if error.kind() == ErrorKind::Stale => return,
+            Err(LeaseError::Gone(_)) => return,
             Err(error) => {
                 if failures == 0 {
                     tracing::warn!(%error, "could not renew the lease; retrying");
@@ -60,10 +63,10 @@ pub(super) async fn reconcile(session: &Session, lease: &dyn Lease) {
     loop {
         runtime.timeout(lease.ttl() / 3, session.needs_reconcile.notified()).await;
         session.table.lock().expect_list();
-        let listed = within(runtime, REQUEST_TIMEOUT, lease.entries()).await;
+        let listed = session.ask(REQUEST_TIMEOUT, lease.entries()).await;
         match &listed {
             Ok(_) => {}
-            Err(error) if error.kind() == ErrorKind::Stale => return,
+            Err(LeaseError::Gone(_)) => return,
             Err(error) => tracing::debug!(%error, "could not list the lease's entries"),
         }
         session.update(|table| table.reconcile(listed.ok()));

@@ -5,8 +5,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
-use lock_core::backend::{Action, Backend, Lease, Limits, Op, Record, Reply, Scope, Terms};
-use lock_core::{Error, ErrorKind, Finding, GrantId, Locks, Name, Namespace, Result, Source};
+use lock_core::backend::{Action, Backend, Lease, LeaseResult, Op, Record, Reply, Scope, Terms};
+use lock_core::{Error, ErrorKind, GrantId, Locks, Name, Namespace, Result, Source};
 use parking_lot::Mutex;
 use tokio::time::{sleep, timeout};
 
@@ -67,9 +67,6 @@ impl Backend for Scripted {
     async fn erase(&self) -> Result<()> {
         unscripted()
     }
-    async fn check(&self) -> Result<Vec<Finding>> {
-        unscripted()
-    }
 }
 
 #[async_trait]
@@ -77,26 +74,23 @@ impl Lease for Scripted {
     fn ttl(&self) -> Duration {
         TTL
     }
-    fn limits(&self) -> Limits {
-        Limits { batch: 1, parallel: 1, gather: false }
-    }
-    async fn renew(&self) -> Result<()> {
+    async fn renew(&self) -> LeaseResult<()> {
         if self.renewals_left.lock().next().is_none() {
-            return Err(Error::unavailable("no route"));
+            return Err(Error::unavailable("no route").into());
         }
         sleep(Duration::from_secs(4)).await;
         Ok(())
     }
-    async fn exchange(&self, ops: &[Op]) -> Result<Vec<Reply>> {
-        let Some(terms) = self.terms.lock().clone() else { return unscripted() };
+    async fn exchange(&self, ops: &[Op]) -> LeaseResult<Vec<Reply>> {
+        let Some(terms) = self.terms.lock().clone() else { return Ok(unscripted()?) };
         let replies = ops.iter().map(|op| (self.script)(op, &terms)).collect();
         sleep(Duration::from_secs(1)).await;
         Ok(replies)
     }
-    async fn entries(&self) -> Result<Vec<(Name, GrantId)>> {
+    async fn entries(&self) -> LeaseResult<Vec<(Name, GrantId)>> {
         Ok(Vec::new())
     }
-    async fn close(&self) -> Result<()> {
+    async fn close(&self) -> LeaseResult<()> {
         Ok(())
     }
 }
@@ -146,7 +140,7 @@ async fn a_holder_that_the_server_puts_back_in_the_queue_has_lost() -> Result<()
 async fn a_waiter_that_polls_faster_than_the_server_answers_lets_others_ask() -> Result<()> {
     let locks = scripted(|op, _| match op.action {
         Action::Join | Action::Check => Reply::Waiting { recheck: Duration::from_millis(2) },
-        Action::Try | Action::Release => Reply::Absent,
+        _ => Reply::Absent,
     });
     let (waiter, other) = locks.await.map(|locks| (locks.clone(), locks))?;
     tokio::spawn(async move { waiter.lock("a").await });
@@ -237,4 +231,18 @@ async fn every_call_works_inside_a_spawned_task() -> Result<()> {
         admin.erase_namespace().await
     });
     task.await.expect("the task ends without a panic")
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_kind_of_a_failed_op_does_not_end_the_lease() -> Result<()> {
+    let locks = scripted(|op, _| match (op.action, op.name.as_str()) {
+        (Action::Try, "refused") => Reply::Failed(Error::new(ErrorKind::Stale, "only a kind")),
+        (Action::Release, _) => Reply::Absent,
+        _ => Reply::Granted(7),
+    });
+    let locks = locks.await?;
+    let guard = locks.lock("held").await?;
+    assert!(locks.try_lock("refused").await.is_err());
+    assert!(guard.is_held());
+    Ok(())
 }

@@ -14,7 +14,8 @@ use tokio::sync::Mutex;
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
-use super::error::{classify, hung_up};
+use super::error::{classify, hung_up, of_lease};
+use crate::backend::{LeaseError, LeaseResult};
 use crate::url::TlsFiles;
 use crate::{Error, ErrorKind, Result, Url};
 
@@ -156,20 +157,20 @@ impl Connection {
     }
 
     /// Sends a request once. Being dropped counts against the member: it means a timeout.
-    pub async fn call<T, F>(&self, request: impl FnOnce(&Client) -> F) -> Result<T>
+    pub async fn call<T, F>(&self, request: impl FnOnce(&Client) -> F) -> LeaseResult<T>
     where
         F: Future<Output = Result<T, etcd_client::Error>>,
     {
         let link = self.link().await?;
         let suspicion = link.retired.clone().drop_guard();
-        let outcome = request(&link.client).await.map_err(classify);
-        if outcome.as_ref().err().is_none_or(|error| error.kind() == ErrorKind::Stale) {
+        let outcome = request(&link.client).await.map_err(of_lease);
+        if matches!(outcome, Ok(_) | Err(LeaseError::Gone(_))) {
             suspicion.disarm();
         }
         outcome
     }
 
-    pub async fn txn(&self, txn: Txn) -> Result<TxnResponse> {
+    pub async fn txn(&self, txn: Txn) -> LeaseResult<TxnResponse> {
         self.call(|client| {
             let mut kv = client.kv_client().max_decoding_message_size(MAX_REPLY);
             async move { kv.txn(txn).await }
@@ -180,8 +181,8 @@ impl Connection {
     /// For a transaction that is safe to send twice: the member may have died since its last use.
     pub async fn repeatable(&self, txn: Txn) -> Result<TxnResponse> {
         self.link().await?;
-        match self.txn(txn.clone()).await {
-            Err(error) if error.kind() == ErrorKind::Unavailable => self.txn(txn).await,
+        match self.txn(txn.clone()).await.map_err(Error::from) {
+            Err(error) if error.kind() == ErrorKind::Unavailable => Ok(self.txn(txn).await?),
             outcome => outcome,
         }
     }

@@ -4,17 +4,29 @@ use std::error::Error as Cause;
 
 use tonic::{Code, ConnectError, Status};
 
+use crate::backend::LeaseError;
 use crate::{Error, ErrorKind};
 
 /// How rustls words a refusal by either side. Its error type does not survive the layers above it.
 const TLS_REFUSALS: [&str; 3] =
     ["invalid peer certificate", "received fatal alert", "received corrupt message"];
 
+/// Sorts the failure of a request that may name a lease.
+pub(super) fn of_lease(error: etcd_client::Error) -> LeaseError {
+    use etcd_client::Error::*;
+    match error {
+        GRpcStatus(status) if status.message().contains("requested lease not found") => {
+            lease_gone()
+        }
+        LeaseKeepAliveError(reason) if reason == "lease not found" => lease_gone(),
+        error => classify(error).into(),
+    }
+}
+
 pub(super) fn classify(error: etcd_client::Error) -> Error {
     use etcd_client::Error::*;
     match error {
         GRpcStatus(status) => of_status(&status),
-        LeaseKeepAliveError(reason) if reason == "lease not found" => lease_gone(),
         // Only the set-up of an endpoint fails so. A failure to connect arrives as a status.
         TransportError(error) => Error::invalid(describe("bad TLS files", &error)),
         InvalidArgs(_) | InvalidUri(_) => Error::wrap(ErrorKind::Invalid, error),
@@ -26,7 +38,6 @@ fn of_status(status: &Status) -> Error {
     let text = describe(status.message(), status);
     let says = |words: &str| text.contains(words);
     match status.code() {
-        _ if says("requested lease not found") => lease_gone(),
         _ if TLS_REFUSALS.into_iter().any(says) => {
             Error::invalid(format!("TLS failed; check tls_ca, tls_cert and tls_key: {text}"))
         }
@@ -61,8 +72,8 @@ fn causes(error: &dyn Cause) -> impl Iterator<Item = &(dyn Cause + 'static)> {
     std::iter::successors(error.source(), |&cause| cause.source())
 }
 
-pub(super) fn lease_gone() -> Error {
-    Error::new(ErrorKind::Stale, "the etcd lease has expired or was revoked")
+pub(super) fn lease_gone() -> LeaseError {
+    LeaseError::gone("the etcd lease has expired or was revoked")
 }
 
 pub(super) fn malformed() -> Error {

@@ -10,14 +10,14 @@ use super::layout::{Entry, Value, encode};
 use super::lease::Shared;
 use super::store::{as_read, revision};
 use super::turns::{Line, Waiter};
-use crate::backend::{Action, Op, Reply};
-use crate::{Error, ErrorKind, Result};
+use crate::Result;
+use crate::backend::{Action, LeaseError, LeaseResult, Op, Reply};
 
 /// Polling only backs up the watch. A check reads the whole queue, so those far back poll less.
 const RECHECK: Duration = Duration::from_secs(1);
 const RECHECK_PER_PLACE: Duration = Duration::from_millis(20);
 
-pub(super) async fn run(shared: &Shared, ops: &[Op]) -> Result<Vec<Reply>> {
+pub(super) async fn run(shared: &Shared, ops: &[Op]) -> LeaseResult<Vec<Reply>> {
     let mut flight = Flight { shared, answered: false };
     let keys: Vec<_> = ops.iter().map(|op| prepare(shared, op)).collect();
     let replies = match (ops, &keys[..]) {
@@ -38,7 +38,7 @@ pub(super) async fn run(shared: &Shared, ops: &[Op]) -> Result<Vec<Reply>> {
     Ok(replies)
 }
 
-async fn delete(shared: &Shared, key: &str) -> Result<Vec<Reply>> {
+async fn delete(shared: &Shared, key: &str) -> LeaseResult<Vec<Reply>> {
     let seen = shared.state.lock().revision;
     let deletion = shared.store.connection.call(|client| {
         let mut kv = client.kv_client();
@@ -49,7 +49,7 @@ async fn delete(shared: &Shared, key: &str) -> Result<Vec<Reply>> {
 }
 
 /// `seen` is the highest revision known when the request was sent.
-fn note_revision(shared: &Shared, seen: i64, revision: i64) -> Result<()> {
+fn note_revision(shared: &Shared, seen: i64, revision: i64) -> LeaseResult<()> {
     if revision < seen {
         return Err(restored());
     }
@@ -58,7 +58,7 @@ fn note_revision(shared: &Shared, seen: i64, revision: i64) -> Result<()> {
     Ok(())
 }
 
-async fn transact(shared: &Shared, ops: &[Op], keys: &[Option<String>]) -> Result<Vec<Reply>> {
+async fn transact(shared: &Shared, ops: &[Op], keys: &[Option<String>]) -> LeaseResult<Vec<Reply>> {
     let mut outcome = commit(shared, ops, keys).await?;
     let mut replies = Vec::with_capacity(ops.len());
     for (op, key) in ops.iter().zip(keys) {
@@ -108,7 +108,7 @@ async fn commit<'a>(
     shared: &'a Shared,
     ops: &[Op],
     keys: &[Option<String>],
-) -> Result<Outcome<'a>> {
+) -> LeaseResult<Outcome<'a>> {
     loop {
         let (issuer, seen) = {
             let state = shared.state.lock();
@@ -180,11 +180,11 @@ impl Outcome<'_> {
         self.revision.saturating_add(self.offset)
     }
 
-    fn joined(&mut self, op: &Op) -> Result<Reply> {
+    fn joined(&mut self, op: &Op) -> LeaseResult<Reply> {
         match self.next()? {
             TxnOpResponse::Put(put) if put.prev_key().is_none() => {}
             TxnOpResponse::Put(_) => return Err(restored()),
-            _ => return Err(malformed()),
+            _ => return Err(malformed().into()),
         }
         let others = as_read(self.replies.next())?.count() - 1;
         Ok(match usize::try_from(others).map_err(|_| malformed())? {
@@ -193,15 +193,15 @@ impl Outcome<'_> {
         })
     }
 
-    fn tried(&mut self) -> Result<Reply> {
+    fn tried(&mut self) -> LeaseResult<Reply> {
         match self.next()? {
             TxnOpResponse::Txn(taken) if taken.succeeded() => Ok(Reply::Granted(self.number())),
             TxnOpResponse::Txn(_) => Ok(Reply::Absent),
-            _ => Err(malformed()),
+            _ => Err(malformed().into()),
         }
     }
 
-    async fn checked(&mut self, op: &Op) -> Result<Reply> {
+    async fn checked(&mut self, op: &Op) -> LeaseResult<Reply> {
         let (own, queue) = (as_read(self.replies.next())?, as_read(self.replies.next())?);
         let Some(stored) = own.kvs().first() else { return Ok(Reply::Absent) };
         let entry = self.shared.store.layout.entry(stored)?;
@@ -220,7 +220,7 @@ impl Outcome<'_> {
     }
 
     /// Grants an entry that waited through a raise, once its key says which number it got.
-    async fn renumber(&self, mut entry: Entry) -> Result<Reply> {
+    async fn renumber(&self, mut entry: Entry) -> LeaseResult<Reply> {
         entry.value.offset = self.offset;
         let on_lease = PutOptions::new().with_lease(self.shared.id);
         let rewrite = Txn::new()
@@ -247,6 +247,6 @@ impl Outcome<'_> {
 }
 
 /// A snapshot can bring a lease back with keys that its client has long since released.
-fn restored() -> Error {
-    Error::new(ErrorKind::Stale, "etcd has gone back in time, as after a restore or a wipe")
+fn restored() -> LeaseError {
+    LeaseError::gone("etcd has gone back in time, as after a restore or a wipe")
 }

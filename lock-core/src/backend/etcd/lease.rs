@@ -16,7 +16,7 @@ use super::slots::Slots;
 use super::store::{MAX_TXN_OPS, Reading, Store, as_read};
 use super::turns::{Line, Turn};
 use super::{exchange, watch};
-use crate::backend::{Lease, Limits, Op, Reply, Scope, Terms};
+use crate::backend::{Lease, LeaseResult, Limits, Op, Reply, Scope, Terms};
 use crate::{GrantId, Name, Result};
 
 pub(super) struct EtcdLease {
@@ -76,7 +76,7 @@ impl EtcdLease {
         Ok(Self { shared, watcher: tokio::spawn(async move { watch::run(&watched).await }) })
     }
 
-    async fn keys(&self) -> Result<Vec<Vec<u8>>> {
+    async fn keys(&self) -> LeaseResult<Vec<Vec<u8>>> {
         let Shared { store, id, .. } = &*self.shared;
         let listed = store.connection.call(|client| {
             let mut leases = client.lease_client();
@@ -111,10 +111,10 @@ impl Lease for EtcdLease {
 
     fn limits(&self) -> Limits {
         // An op takes at most two of a transaction's operations.
-        Limits { batch: MAX_TXN_OPS / 2, parallel: 2, gather: true }
+        Limits::new(MAX_TXN_OPS / 2, 2).gathering()
     }
 
-    async fn renew(&self) -> Result<()> {
+    async fn renew(&self) -> LeaseResult<()> {
         let renewal = self.shared.store.connection.call(|client| {
             let mut leases = client.lease_client();
             // Opening the stream renews once and awaits the answer.
@@ -123,14 +123,15 @@ impl Lease for EtcdLease {
         renewal.await?;
         // A leader renews without asking its followers, also while it is cut off or its disk has
         // stalled and they elect another, who lets the lease expire. A read takes a quorum.
-        self.shared.store.issuer().await.map(drop)
+        self.shared.store.issuer().await?;
+        Ok(())
     }
 
-    async fn exchange(&self, ops: &[Op]) -> Result<Vec<Reply>> {
+    async fn exchange(&self, ops: &[Op]) -> LeaseResult<Vec<Reply>> {
         exchange::run(&self.shared, ops).await
     }
 
-    async fn entries(&self) -> Result<Vec<(Name, GrantId)>> {
+    async fn entries(&self) -> LeaseResult<Vec<(Name, GrantId)>> {
         let Shared { store, state, .. } = &*self.shared;
         let (mut entries, mut strays) = (Vec::new(), Vec::new());
         for key in self.keys().await? {
@@ -153,7 +154,7 @@ impl Lease for EtcdLease {
         Ok(entries)
     }
 
-    async fn close(&self) -> Result<()> {
+    async fn close(&self) -> LeaseResult<()> {
         let revocation = self.shared.store.connection.call(|client| {
             let mut leases = client.lease_client();
             async move { leases.revoke(self.shared.id).await }

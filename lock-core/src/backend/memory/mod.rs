@@ -10,7 +10,7 @@ use async_trait::async_trait;
 use parking_lot::{MappedMutexGuard, Mutex, MutexGuard};
 
 use self::queues::Queues;
-use super::{Backend, Lease, Limits, Op, Record, Reply, Scope, Terms};
+use super::{Backend, Lease, LeaseResult, Limits, Op, Record, Reply, Scope, Terms};
 use crate::{Finding, GrantId, Name, Namespace, Result, Source};
 
 /// A lock service inside this process, for unit tests. It runs on tokio's clock, so a paused test
@@ -140,23 +140,23 @@ impl Lease for MemoryLease {
     }
 
     fn limits(&self) -> Limits {
-        Limits { batch: 1024, parallel: 2, gather: true }
+        Limits::new(1024, 2).gathering()
     }
 
-    async fn renew(&self) -> Result<()> {
+    async fn renew(&self) -> LeaseResult<()> {
         self.backend.queues().renew(self.id)
     }
 
-    async fn exchange(&self, ops: &[Op]) -> Result<Vec<Reply>> {
+    async fn exchange(&self, ops: &[Op]) -> LeaseResult<Vec<Reply>> {
         let mut queues = self.backend.queues();
         ops.iter().map(|op| queues.apply(self.id, op)).collect()
     }
 
-    async fn entries(&self) -> Result<Vec<(Name, GrantId)>> {
+    async fn entries(&self) -> LeaseResult<Vec<(Name, GrantId)>> {
         self.backend.queues().entries(self.id)
     }
 
-    async fn close(&self) -> Result<()> {
+    async fn close(&self) -> LeaseResult<()> {
         self.backend.queues().close(self.id);
         Ok(())
     }

@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use crate::backend::{Action, Op, Record, Reply, Scope, Terms};
-use crate::{Error, ErrorKind, GrantId, Name, Result};
+use crate::backend::{Action, LeaseError, LeaseResult, Op, Record, Reply, Scope, Terms};
+use crate::{GrantId, Name};
 
 /// The state of one namespace. The head of each queue holds its lock.
 #[derive(Default)]
@@ -33,7 +33,7 @@ impl Queues {
         self.leases.insert(terms.id, LeaseState { expires: Instant::now() + terms.ttl, terms });
     }
 
-    pub fn renew(&mut self, id: u128) -> Result<()> {
+    pub fn renew(&mut self, id: u128) -> LeaseResult<()> {
         let lease = self.lease(id)?;
         lease.expires = Instant::now() + lease.terms.ttl;
         Ok(())
@@ -48,7 +48,7 @@ impl Queues {
         self.end_leases(|lease| lease.expires <= now);
     }
 
-    pub fn entries(&mut self, id: u128) -> Result<Vec<(Name, GrantId)>> {
+    pub fn entries(&mut self, id: u128) -> LeaseResult<Vec<(Name, GrantId)>> {
         self.lease(id)?;
         let mine = self.all().filter(|(_, entry)| entry.lease == id);
         Ok(mine.map(|(name, entry)| (name.clone(), entry.grant)).collect())
@@ -73,7 +73,11 @@ impl Queues {
         self.all().filter(|(name, _)| scope.covers(name)).filter_map(record).collect()
     }
 
-    pub fn apply(&mut self, lease: u128, Op { action, name, grant, label }: &Op) -> Result<Reply> {
+    pub fn apply(
+        &mut self,
+        lease: u128,
+        Op { action, name, grant, label }: &Op,
+    ) -> LeaseResult<Reply> {
         self.lease(lease)?;
         match action {
             Action::Try if self.queues.contains_key(name) => {}
@@ -159,8 +163,8 @@ impl Queues {
         }
     }
 
-    fn lease(&mut self, id: u128) -> Result<&mut LeaseState> {
-        self.leases.get_mut(&id).ok_or_else(|| Error::new(ErrorKind::Stale, "the lease has ended"))
+    fn lease(&mut self, id: u128) -> LeaseResult<&mut LeaseState> {
+        self.leases.get_mut(&id).ok_or_else(|| LeaseError::gone("the lease has ended"))
     }
 
     fn all(&self) -> impl Iterator<Item = (&Name, &Entry)> {

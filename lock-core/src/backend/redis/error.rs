@@ -4,6 +4,7 @@ use std::str::FromStr;
 
 use redis::RedisError;
 
+use crate::backend::LeaseError;
 use crate::{Error, ErrorKind, Result};
 
 /// Mistakes in the set-up that come with no code of their own.
@@ -32,7 +33,6 @@ pub(super) fn classify(error: RedisError) -> Error {
     let kind = match (error.kind(), error.code()) {
         // The server's words would quote the command, which has the password in it.
         (RESP3NotSupported, _) => return Error::invalid("the server does not speak RESP3"),
-        (_, Some("STALE")) => ErrorKind::Stale,
         (AuthenticationFailed | InvalidClientConfig, _)
         | (_, Some("NOAUTH" | "WRONGPASS" | "NOPERM" | "DENIED" | "WRONGTYPE" | "FORMAT")) => {
             ErrorKind::Invalid
@@ -42,6 +42,19 @@ pub(super) fn classify(error: RedisError) -> Error {
         _ => ErrorKind::Unavailable,
     };
     Error::wrap(kind, error)
+}
+
+/// The driver's error under `error`, if there is one.
+pub(super) fn cause(error: &Error) -> Option<&RedisError> {
+    error.get_ref()?.downcast_ref()
+}
+
+/// Sorts the failure of a script that acts for a lease.
+pub(super) fn of_lease(error: Error) -> LeaseError {
+    match cause(&error).and_then(RedisError::code) {
+        Some("STALE") => LeaseError::gone(error.to_string()),
+        _ => error.into(),
+    }
 }
 
 /// Of two failures, the one that someone has to mend.

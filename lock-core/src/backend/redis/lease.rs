@@ -10,12 +10,12 @@ use redis::{Cmd, RedisWrite};
 use tokio::task::JoinSet;
 use tokio::time::Instant;
 
-use super::error::parse;
+use super::error::{of_lease, parse};
 use super::lane::Lane;
 use super::listener::Listener;
 use super::primary::Primary;
 use super::scripts::{ENTRIES, EXCHANGE, OPEN, RENEW};
-use crate::backend::{Action, Lease, Limits, Op, Reply, Terms};
+use crate::backend::{Action, Lease, LeaseResult, Limits, Op, Reply, Terms};
 use crate::{GrantId, Holder, Name, Result};
 
 /// The longest that a lost notification can delay a waiter.
@@ -97,33 +97,38 @@ impl Lease for RedisLease {
     }
 
     fn limits(&self) -> Limits {
-        Limits { batch: 256, parallel: 2, gather: false }
+        Limits::new(256, 2)
     }
 
-    async fn renew(&self) -> Result<()> {
+    async fn renew(&self) -> LeaseResult<()> {
         let Self { renewal, id, ttl, opened, .. } = self;
         renewal.wire().await?;
         let replicas = renewal.primary.renewal_acknowledgements(*opened);
-        renewal.run_replicated::<()>(&RENEW, (id, micros(*ttl)), replicas).await?;
-        renewal.primary.rule_out_minority(&mut renewal.wire().await?, replicas).await
+        renewal
+            .run_replicated::<()>(&RENEW, (id, micros(*ttl)), replicas)
+            .await
+            .map_err(of_lease)?;
+        Ok(renewal.primary.rule_out_minority(&mut renewal.wire().await?, replicas).await?)
     }
 
-    async fn exchange(&self, ops: &[Op]) -> Result<Vec<Reply>> {
+    async fn exchange(&self, ops: &[Op]) -> LeaseResult<Vec<Reply>> {
         // Connecting may find another primary, with other replicas.
         self.work.wire().await?;
         let may_grant = ops.iter().any(|op| op.action != Action::Release);
         let replicas = if may_grant { self.work.primary.acknowledgements() } else { 0 };
         let args = |command: &mut Cmd| self.write_ops(ops, command);
-        let (words, replicated) = self.work.run_once::<String>(&EXCHANGE, args, replicas).await?;
-        words.split(' ').map(|word| self.read_reply(word, &replicated)).collect()
+        let ran = self.work.run_once::<String>(&EXCHANGE, args, replicas).await;
+        let (words, replicated) = ran.map_err(of_lease)?;
+        words.split(' ').map(|word| Ok(self.read_reply(word, &replicated)?)).collect()
     }
 
-    async fn entries(&self) -> Result<Vec<(Name, GrantId)>> {
+    async fn entries(&self) -> LeaseResult<Vec<(Name, GrantId)>> {
         // A scan may return an entry twice.
         let mut entries = BTreeMap::new();
         let mut cursor = 0;
         loop {
-            let (next, page): (u64, String) = self.work.run(&ENTRIES, (&self.id, cursor)).await?;
+            let (next, page): (u64, String) =
+                self.work.run(&ENTRIES, (&self.id, cursor)).await.map_err(of_lease)?;
             for [grant, name] in page.split('\0').collect::<Vec<_>>().as_chunks().0 {
                 entries.insert(parse(grant)?, parse(name)?);
             }
@@ -134,8 +139,8 @@ impl Lease for RedisLease {
         }
     }
 
-    async fn close(&self) -> Result<()> {
-        self.renewal.sweep(&self.id).await
+    async fn close(&self) -> LeaseResult<()> {
+        Ok(self.renewal.sweep(&self.id).await?)
     }
 }
 

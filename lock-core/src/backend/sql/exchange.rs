@@ -8,8 +8,8 @@ use super::connections::Lane;
 use super::driver::{Arg, Cells, Driver, Fault, malformed};
 use super::labels;
 use super::lease::{LeaseId, hand_over};
-use crate::backend::{Action, Op};
-use crate::{Error, ErrorKind, GrantId, Name, Result};
+use crate::backend::{Action, LeaseError, LeaseResult, Op};
+use crate::{GrantId, Name, Result};
 
 /// The most ops in an exchange. Each takes a slot in Postgres's lock table, which by default has
 /// this many for every connection.
@@ -67,7 +67,7 @@ impl<D: Driver> Database<D> {
         lease: &[u8],
         ops: &[Op],
         labels: &str,
-    ) -> Result<Vec<View>> {
+    ) -> LeaseResult<Vec<View>> {
         if ops.iter().all(|op| op.action == Action::Check) {
             let views = self.views(D::SQL.look, lease, ops).await?;
             if !views.iter().zip(ops).any(|(view, op)| view.is_due(op.grant)) {
@@ -79,7 +79,7 @@ impl<D: Driver> Database<D> {
             _ => &[labels, D::exchange(ops)].concat(),
         };
         let views = match self.views(sql, lease, ops).await {
-            Err(error) if Fault::of::<D>(&error) == Some(Fault::Blocked) => {
+            Err(LeaseError::Failed(error)) if Fault::of::<D>(&error) == Some(Fault::Blocked) => {
                 vec![View { blocked: true, ..View::default() }; ops.len()]
             }
             views => views?,
@@ -94,13 +94,15 @@ impl<D: Driver> Database<D> {
         Ok(views)
     }
 
-    async fn views(&self, sql: &str, lease: &[u8], ops: &[Op]) -> Result<Vec<View>> {
+    async fn views(&self, sql: &str, lease: &[u8], ops: &[Op]) -> LeaseResult<Vec<View>> {
         let args = [self.namespace(), Arg::Bytes(lease), Arg::Ops(ops)];
         let rows = self.connections.run(Lane::Work, sql, &args).await?;
         match rows.len() {
-            answered if answered == ops.len() => rows.iter().map(View::read).collect(),
+            answered if answered == ops.len() => {
+                Ok(rows.iter().map(View::read).collect::<Result<_>>()?)
+            }
             0 => Err(lease_over()),
-            _ => Err(malformed()),
+            _ => Err(malformed().into()),
         }
     }
 
@@ -175,6 +177,6 @@ impl<D: Driver> Database<D> {
     }
 }
 
-pub(super) fn lease_over() -> Error {
-    Error::new(ErrorKind::Stale, "the lease has expired or was removed")
+pub(super) fn lease_over() -> LeaseError {
+    LeaseError::gone("the lease has expired or was removed")
 }

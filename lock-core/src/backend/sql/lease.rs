@@ -15,7 +15,7 @@ use super::connections::Lane;
 use super::driver::{Arg, Driver, only_integer};
 use super::exchange::{BATCH, View, lease_over};
 use super::labels::{self, Labelled};
-use crate::backend::{Action, Lease, Limits, Notifier, Op, Reply, Terms};
+use crate::backend::{Action, Lease, LeaseResult, Limits, Notifier, Op, Reply, Terms};
 use crate::{GrantId, Name, Result};
 
 pub(super) type LeaseId = [u8; 16];
@@ -79,7 +79,7 @@ impl<D: Driver> SqlLease<D> {
         Ok(Self { database, id, ttl, wakeups, labelled: Mutex::default(), chores })
     }
 
-    async fn send(&self, ops: &[Op]) -> Result<Vec<Reply>> {
+    async fn send(&self, ops: &[Op]) -> LeaseResult<Vec<Reply>> {
         let labels = match self.database.connections.has_labels() {
             true => self.labelled.lock().before::<D>(ops),
             false => String::new(),
@@ -127,17 +127,17 @@ impl<D: Driver> Lease for SqlLease<D> {
     }
 
     fn limits(&self) -> Limits {
-        Limits { batch: BATCH, parallel: D::PARALLEL, gather: true }
+        Limits::new(BATCH, D::PARALLEL).gathering()
     }
 
-    async fn renew(&self) -> Result<()> {
+    async fn renew(&self) -> LeaseResult<()> {
         let args = [self.database.namespace(), Arg::Bytes(&self.id), term(self.ttl)];
         let connections = &self.database.connections;
         let rows = connections.run_repeatable(Lane::Renewal, D::SQL.renew, &args).await?;
         if only_integer(&rows)? == 1 { Ok(()) } else { Err(lease_over()) }
     }
 
-    async fn exchange(&self, ops: &[Op]) -> Result<Vec<Reply>> {
+    async fn exchange(&self, ops: &[Op]) -> LeaseResult<Vec<Reply>> {
         let connections = &self.database.connections;
         let needs_table = |op: &Op| op.new_label().is_some();
         if !connections.has_labels() && ops.iter().any(needs_table) {
@@ -157,15 +157,15 @@ impl<D: Driver> Lease for SqlLease<D> {
         Ok(ops.iter().filter_map(reply).collect())
     }
 
-    async fn entries(&self) -> Result<Vec<(Name, GrantId)>> {
+    async fn entries(&self) -> LeaseResult<Vec<(Name, GrantId)>> {
         let (entries, live) = self.database.entries(&self.id).await?;
         if live { Ok(entries) } else { Err(lease_over()) }
     }
 
-    async fn close(&self) -> Result<()> {
+    async fn close(&self) -> LeaseResult<()> {
         self.database.retire(&self.id).await?;
         if self.labelled.lock().used {
-            return self.database.sweep().await;
+            return Ok(self.database.sweep().await?);
         }
         // Where every client is short-lived, none gets as far as a periodic sweep.
         sweep(&self.database, PARTING_SWEEP_TIMEOUT).await;

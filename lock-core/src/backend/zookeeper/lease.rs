@@ -13,9 +13,9 @@ use zookeeper_client::SessionState;
 use super::dialer::Dialer;
 use super::layout::{Node, Stem};
 use super::ledger::{Entry, Ledger, Progress};
-use super::no_lease_at_stake;
 use super::session::{BATCH, Session};
-use crate::backend::{Lease, Limits, Notifier, Op, Reply, Terms};
+use super::{is_session_over, of_lease};
+use crate::backend::{Lease, LeaseError, LeaseResult, Limits, Notifier, Op, Reply, Terms};
 use crate::{Error, ErrorKind, GrantId, Holder, Name, Namespace, Result};
 
 /// The most bytes of entry paths on one session.
@@ -87,16 +87,16 @@ impl ZooKeeperLease {
         self.sessions.lock().push(session);
     }
 
-    fn sessions(&self) -> Result<Vec<Arc<Session>>> {
+    fn sessions(&self) -> LeaseResult<Vec<Arc<Session>>> {
         let sessions = self.sessions.lock().clone();
         if self.ended.is_cancelled() {
-            return Err(Error::new(ErrorKind::Stale, "the lease is closed"));
+            return Err(LeaseError::gone("the lease is closed"));
         }
         Ok(sessions)
     }
 
     /// Books the entries that `ops` create on a session with room for them, and returns it.
-    async fn enrol(&self, ops: &[Op]) -> Result<Arc<Session>> {
+    async fn enrol(&self, ops: &[Op]) -> LeaseResult<Arc<Session>> {
         loop {
             let sessions = self.sessions()?;
             if let Some(session) = sessions.iter().find(|session| self.book(session, ops)) {
@@ -132,8 +132,7 @@ impl ZooKeeperLease {
                  session(s), each of which can safely carry {SESSION_LOAD} bytes of paths"
             )));
         }
-        let opened = Session::open(&self.dialer, &self.namespace, self.ttl).await;
-        let session = opened.map_err(no_lease_at_stake)?;
+        let session = Session::open(&self.dialer, &self.namespace, self.ttl).await?;
         if session.client.session_timeout() < self.ttl {
             return Err(Error::unavailable("the ZooKeeper servers differ in their timeout limits"));
         }
@@ -150,33 +149,43 @@ impl Lease for ZooKeeperLease {
 
     /// Renewal shares the connection, so little may be in flight ahead of it.
     fn limits(&self) -> Limits {
-        Limits { batch: BATCH, parallel: 2, gather: true }
+        Limits::new(BATCH, 2).gathering()
     }
 
     /// A session that joins during this call is extended by the write that creates its first entry.
-    async fn renew(&self) -> Result<()> {
-        try_join_all(self.sessions()?.iter().map(|session| session.touch())).await.map(drop)
+    async fn renew(&self) -> LeaseResult<()> {
+        let sessions = self.sessions()?;
+        try_join_all(sessions.iter().map(|session| session.touch()))
+            .await
+            .map(drop)
+            .map_err(of_lease)
     }
 
-    async fn exchange(&self, ops: &[Op]) -> Result<Vec<Reply>> {
-        match self.enrol(ops).await {
-            Ok(session) => Ok(self.perform(&session, ops).await),
+    async fn exchange(&self, ops: &[Op]) -> LeaseResult<Vec<Reply>> {
+        let replies = match self.enrol(ops).await {
+            Ok(session) => self.perform(&session, ops).await,
             // Releases must still get through: they are what makes room.
-            Err(error) => {
+            Err(LeaseError::Failed(error)) => {
                 let session = self.enrol(&[]).await?;
                 let reply = async |op| match Op::creates(op) {
                     true => Reply::Failed(error.clone()),
                     false => self.step(&session, op, false).await,
                 };
-                Ok(join_all(ops.iter().map(reply).collect::<Vec<_>>()).await)
+                join_all(ops.iter().map(reply).collect::<Vec<_>>()).await
             }
-        }
+            Err(gone) => return Err(gone),
+        };
+        let gone = replies.iter().find_map(|reply| match reply {
+            Reply::Failed(error) if is_session_over(error) => Some(of_lease(error.clone())),
+            _ => None,
+        });
+        gone.map_or(Ok(replies), Err)
     }
 
-    async fn entries(&self) -> Result<Vec<(Name, GrantId)>> {
+    async fn entries(&self) -> LeaseResult<Vec<(Name, GrantId)>> {
         let mut all = Vec::new();
         for session in self.sessions()? {
-            let entries = session.entries(self.id).await?;
+            let entries = session.entries(self.id).await.map_err(of_lease)?;
             all.extend(entries.into_iter().map(|(name, node)| (name, node.stem.grant)));
         }
         Ok(all)
@@ -184,11 +193,13 @@ impl Lease for ZooKeeperLease {
 
     /// Ending the sessions alone would leave the empty queues to the server's slow reaper. The
     /// driver ends a session when its last client is dropped, which spares a borrowed one.
-    async fn close(&self) -> Result<()> {
+    async fn close(&self) -> LeaseResult<()> {
         self.ended.cancel();
         self.ledger.lock().entries.clear();
         let sessions = self.sessions.lock().clone();
-        try_join_all(sessions.iter().map(|session| session.sweep(self.id))).await?;
+        try_join_all(sessions.iter().map(|session| session.sweep(self.id)))
+            .await
+            .map_err(of_lease)?;
         self.sessions.lock().clear();
         Ok(())
     }
@@ -205,7 +216,10 @@ impl Drop for ZooKeeperLease {
         {
             let id = self.id;
             runtime.spawn(async move {
-                while session.sweep(id).await.is_err_and(|e| e.kind() == ErrorKind::Unavailable) {
+                let may_pass = |error: Error| {
+                    error.kind() == ErrorKind::Unavailable && !is_session_over(&error)
+                };
+                while session.sweep(id).await.is_err_and(may_pass) {
                     tokio::time::sleep(SWEEP_PAUSE).await;
                 }
             });

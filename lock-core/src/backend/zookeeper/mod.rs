@@ -23,7 +23,7 @@ use zookeeper_client as zk;
 use self::dialer::Dialer;
 use self::lease::ZooKeeperLease;
 use self::session::Session;
-use super::{Backend, Lease, Record, Scope, Terms};
+use super::{Backend, Lease, LeaseError, Record, Scope, Terms};
 use crate::{Error, ErrorKind, Finding, GrantId, Name, Namespace, Result, Source, Url};
 
 /// The timeout of a session that is opened for one call and holds no lock.
@@ -74,11 +74,11 @@ impl ZooKeeper {
             Some(session) if session.client.state() == zk::SessionState::SyncConnected => session,
             _ => self.dial(ERRAND_TIMEOUT).await?,
         };
-        work(session).await.map_err(no_lease_at_stake)
+        work(session).await
     }
 
     async fn dial(&self, timeout: Duration) -> Result<Arc<Session>> {
-        Session::open(&self.dialer, &self.namespace, timeout).await.map_err(no_lease_at_stake)
+        Session::open(&self.dialer, &self.namespace, timeout).await
     }
 }
 
@@ -121,7 +121,7 @@ fn fault(error: impl Into<zk::Error>) -> Error {
     use zk::Error::*;
     let error = error.into();
     let (kind, context) = match error {
-        SessionExpired | ClientClosed => (ErrorKind::Stale, "the ZooKeeper session is over"),
+        SessionExpired | ClientClosed => (ErrorKind::Unavailable, "the ZooKeeper session is over"),
         NoAuth | AuthFailed | InvalidAcl => (
             ErrorKind::Invalid,
             "ZooKeeper denied access (check the user, the password and the nodes' ACL)",
@@ -133,12 +133,15 @@ fn fault(error: impl Into<zk::Error>) -> Error {
     Error::wrap(kind, error).context(context)
 }
 
-/// `Stale` would tell the caller that a grant is over.
-fn no_lease_at_stake(error: Error) -> Error {
-    match error.kind() {
-        ErrorKind::Stale => error.recast(ErrorKind::Unavailable, "the request was cut short"),
-        _ => error,
-    }
+/// Whether the session that a request was sent on has ended.
+fn is_session_over(error: &Error) -> bool {
+    let cause = error.get_ref().and_then(|cause| cause.downcast_ref());
+    matches!(cause, Some(zk::Error::SessionExpired | zk::Error::ClientClosed))
+}
+
+/// Sorts the failure of a request on one of a lease's sessions.
+fn of_lease(error: Error) -> LeaseError {
+    if is_session_over(&error) { LeaseError::gone(error.to_string()) } else { error.into() }
 }
 
 /// Turns "no such node" into `None`.

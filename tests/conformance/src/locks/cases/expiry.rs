@@ -2,10 +2,7 @@
 
 use anyhow::{Result, ensure};
 use futures_util::future::try_join_all;
-use lock_core::{
-    ErrorKind::Stale,
-    backend::{Action, Lease, Op, Reply},
-};
+use lock_core::backend::{Action, Lease, LeaseError, Op, Reply};
 use tokio::time::{Instant, sleep};
 
 use super::steps::*;
@@ -136,12 +133,13 @@ async fn stays_dead(lease: &dyn Lease) -> Result<()> {
             ensure!(!entered, "a dead lease answered {action:?} with {replies:?}");
         }
     }
-    let renewal = eventually("a renewal is answered", || async {
-        let outcome = lease.renew().await;
-        match outcome {
-            Err(error) if error.kind() != Stale => Err(error),
-            _ => Ok(Some(outcome)),
+    let renewed = eventually("a renewal is answered", || async {
+        match lease.renew().await {
+            Ok(()) => Ok(Some(true)),
+            Err(LeaseError::Gone(_)) => Ok(Some(false)),
+            Err(error) => Err(error),
         }
     });
-    fails(Stale, renewal.await?)
+    ensure!(!renewed.await?, "a dead lease was renewed");
+    Ok(())
 }

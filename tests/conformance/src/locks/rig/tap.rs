@@ -11,7 +11,7 @@ use anyhow::Context;
 use async_trait::async_trait;
 use lock_core::{
     Error, Finding, GrantId, Name, Result,
-    backend::{Action, Backend, Lease, Limits, Op, Record, Reply, Scope, Terms},
+    backend::{Action, Backend, Lease, LeaseResult, Limits, Op, Record, Reply, Scope, Terms},
 };
 use tokio::sync::watch;
 
@@ -98,10 +98,13 @@ impl Tap {
         Arc::new(Tapped { tap: self, inner })
     }
 
-    async fn pass<T>(&self, call: impl Future<Output = Result<T>>) -> Result<T> {
+    async fn pass<T, E: From<Error>>(
+        &self,
+        call: impl Future<Output = Result<T, E>>,
+    ) -> Result<T, E> {
         let outage = self.0.borrow().outage;
         match outage {
-            Outage::Refusing => Err(Error::unavailable("the suite has cut this client off")),
+            Outage::Refusing => Err(Error::unavailable("the suite has cut this client off").into()),
             Outage::Silent => pending().await,
             Outage::None => {
                 self.0.send_modify(|state| state.in_flight += 1);
@@ -183,26 +186,26 @@ impl Lease for Tapped<dyn Lease> {
         self.inner.limits()
     }
 
-    async fn renew(&self) -> Result<()> {
+    async fn renew(&self) -> LeaseResult<()> {
         self.tap.pass(self.inner.renew()).await?;
         self.tap.0.send_modify(|state| state.counts.renewals += 1);
         Ok(())
     }
 
-    async fn exchange(&self, ops: &[Op]) -> Result<Vec<Reply>> {
+    async fn exchange(&self, ops: &[Op]) -> LeaseResult<Vec<Reply>> {
         let exchange = self.tap.pass(self.inner.exchange(ops));
         let Some(trap) = self.tap.spring(ops) else { return exchange.await };
         if trap.delivered {
             exchange.await?;
         }
-        Err(Error::unavailable("the suite has spoilt this exchange"))
+        Err(Error::unavailable("the suite has spoilt this exchange").into())
     }
 
-    async fn entries(&self) -> Result<Vec<(Name, GrantId)>> {
+    async fn entries(&self) -> LeaseResult<Vec<(Name, GrantId)>> {
         self.tap.pass(self.inner.entries()).await
     }
 
-    async fn close(&self) -> Result<()> {
+    async fn close(&self) -> LeaseResult<()> {
         self.tap.pass(self.inner.close()).await
     }
 }
