@@ -4,11 +4,11 @@ use std::time::Duration;
 
 use crate::client::{CallOptions, Client, Settings, check_label};
 use crate::runtime::{self, Runtime};
+use crate::timeouts::CALL_TIMEOUT;
 use crate::{Error, Holder, Locks, Namespace, Result, Source, Url};
 
 const MIN_TTL: Duration = Duration::from_millis(50);
 const MAX_TTL: Duration = Duration::from_secs(24 * 60 * 60);
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(8);
 
 /// Configures a [`Locks`] client. Settings are checked by [`connect`](Self::connect).
 #[derive(Clone)]
@@ -119,9 +119,9 @@ impl Builder {
             Ok(Locks { client, options })
         };
         // Drivers' futures are large, and would otherwise swell every caller's.
-        let connected = runtime.timeout(CONNECT_TIMEOUT, Box::pin(connect)).await;
+        let connected = runtime.timeout(CALL_TIMEOUT, Box::pin(connect)).await;
         connected
-            .unwrap_or_else(|| Err(Error::unavailable(format!("no answer in {CONNECT_TIMEOUT:?}"))))
+            .unwrap_or_else(|| Err(Error::unavailable(format!("no answer in {CALL_TIMEOUT:?}"))))
             .map_err(|error| match url {
                 Some(url) => error.context(format_args!("cannot use the locks at {url}")),
                 None => error.context("cannot use the locks"),

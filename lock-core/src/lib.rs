@@ -55,6 +55,7 @@ pub mod runtime;
 mod source;
 #[cfg(feature = "sqlx")]
 pub mod sql;
+mod timeouts;
 mod token;
 pub mod url;
 

@@ -12,9 +12,8 @@ pub use self::finding::{Finding, Severity};
 pub use self::status::{Holding, Status};
 use crate::backend::{Record, Scope};
 use crate::client::Client;
+use crate::timeouts::CALL_TIMEOUT;
 use crate::{Error, Name, Result, Token};
-
-const TIMEOUT: Duration = Duration::from_secs(8);
 
 /// Raising the issuer further would leave too few numbers for the grants to come.
 const MAX_FLOOR: i64 = 1 << 62;
@@ -120,7 +119,7 @@ impl LocksAdmin<'_> {
     }
 
     async fn ask<T>(self, request: impl Future<Output = Result<T>>) -> Result<T> {
-        crate::client::within(&*self.client.runtime, TIMEOUT, request).await
+        crate::client::within(&*self.client.runtime, CALL_TIMEOUT, request).await
     }
 }
 

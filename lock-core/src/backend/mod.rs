@@ -19,11 +19,18 @@ pub(crate) mod etcd;
 pub(crate) mod memory;
 mod notifier;
 mod outcome;
+#[cfg(any(feature = "etcd", feature = "redis", feature = "zookeeper"))]
+mod pem;
+#[allow(dead_code, reason = "each back end uses a part, and any may be left out of a build")]
+mod poll;
 mod protocol;
 #[cfg(feature = "redis")]
 pub(crate) mod redis;
+#[allow(dead_code, reason = "the back ends that use it may be left out of a build")]
+mod retry;
 #[cfg(any(feature = "mysql", feature = "postgres", feature = "sqlite"))]
 pub(crate) mod sql;
+mod tasks;
 #[cfg(feature = "zookeeper")]
 pub(crate) mod zookeeper;
 
@@ -35,6 +42,7 @@ pub use self::notifier::Notifier;
 pub(crate) use self::notifier::Recipient;
 pub use self::outcome::{LeaseError, LeaseResult};
 pub use self::protocol::{Action, Holder, Limits, Op, Record, Reply, Scope, Terms};
+pub use self::tasks::Tasks;
 use crate::{Finding, GrantId, Name, Result};
 
 /// One namespace on one lock service.
@@ -75,7 +83,7 @@ pub trait Backend: Send + Sync + 'static {
 ///
 /// An expired or closed lease must never come back or gain an entry, however late a request
 /// arrives. Any method may report that with [`LeaseError::Gone`], and `renew` must.
-/// Dropping a `Lease` stops any task that it started.
+/// Start its background work with [`Terms::tasks`].
 #[async_trait]
 pub trait Lease: Send + Sync + 'static {
     /// The TTL that the server really granted, which may differ from the one asked for.

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::Notifier;
+use super::{Notifier, Tasks};
 use crate::{Error, GrantId, Name};
 
 /// What a client asks of a new lease.
@@ -19,6 +19,8 @@ pub struct Terms {
     pub holder: Holder,
     /// Where to push news of the lease's entries.
     pub notifier: Notifier,
+    /// Where to run whatever should go on for as long as the lease does.
+    pub tasks: Tasks,
 }
 
 /// The process behind a lease, as it described itself.

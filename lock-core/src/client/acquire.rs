@@ -9,8 +9,9 @@ use super::grant::Grant;
 use super::owned::OwnedEntry;
 use super::session::Session;
 use super::state::State;
-use super::{CallOptions, Client, MAX_BACK_OFF, REQUEST_TIMEOUT, closed, silent};
+use super::{CallOptions, Client, closed, silent};
 use crate::backend::Action;
+use crate::timeouts::{MAX_BACK_OFF, REQUEST_TIMEOUT};
 use crate::{Error, ErrorKind, Name, Result};
 
 /// How long a call that does not wait rides out failures, such as a connection gone stale.

@@ -6,7 +6,8 @@ use std::time::Duration;
 use super::entry::{Entry, report_loss};
 use super::owned::OwnedEntry;
 use super::state::State;
-use super::{Client, REQUEST_TIMEOUT, silent};
+use super::{Client, silent};
+use crate::timeouts::REQUEST_TIMEOUT;
 use crate::{Result, Token};
 
 /// One name, granted. The guards of a re-entrant owner share it.

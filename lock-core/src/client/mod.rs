@@ -34,12 +34,6 @@ use crate::backend::Backend;
 use crate::runtime::Runtime;
 use crate::{Error, Result};
 
-/// The longest that any one request to the server may take.
-const REQUEST_TIMEOUT: Duration = Duration::from_secs(5);
-
-/// The longest pause between two tries of a failed request.
-const MAX_BACK_OFF: Duration = Duration::from_millis(250);
-
 type Opening = Shared<BoxFuture<'static, Result<Arc<Session>>>>;
 
 pub(crate) struct Client {

@@ -1,17 +1,13 @@
 //! Sends the table's ops. Whatever gathers while one request is out goes in the next, so
 //! concurrent callers share round trips and a lone caller never waits for company.
 
-use std::time::Duration;
-
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
 
 use super::session::Session;
-use super::{MAX_BACK_OFF, REQUEST_TIMEOUT};
 use crate::backend::{Lease, LeaseError, Op, Reply};
+use crate::timeouts::{self, MAX_BACK_OFF};
 use crate::{Error, ErrorKind, Name};
-
-const MIN_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// Returns when the server says that the lease is gone.
 pub(super) async fn run(session: &Session, lease: &dyn Lease) {
@@ -59,7 +55,7 @@ async fn exchange(
     lease: &dyn Lease,
     ops: Vec<Op>,
 ) -> Option<(Vec<Op>, Vec<Reply>)> {
-    let limit = (lease.ttl() / 3).clamp(MIN_TIMEOUT, REQUEST_TIMEOUT);
+    let limit = timeouts::exchange_timeout(lease.ttl());
     let error = match session.ask(limit, lease.exchange(&ops)).await {
         Ok(replies) if replies.len() == ops.len() => return Some((ops, replies)),
         Ok(_) => Error::new(ErrorKind::Other, "the back end did not answer every op"),

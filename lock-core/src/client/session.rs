@@ -7,9 +7,10 @@ use tokio_util::sync::CancellationToken;
 
 use super::entry::report_loss;
 use super::table::Table;
-use super::{MAX_BACK_OFF, REQUEST_TIMEOUT, Settings, pump, watchdog, within};
-use crate::backend::{Backend, Lease, LeaseError, LeaseResult, Notifier, Recipient, Terms};
+use super::{Settings, pump, watchdog, within};
+use crate::backend::{Backend, Lease, LeaseError, LeaseResult, Notifier, Recipient, Tasks, Terms};
 use crate::runtime::Runtime;
+use crate::timeouts::{self, MAX_BACK_OFF, REQUEST_TIMEOUT};
 use crate::{Error, GrantId, Result};
 
 /// One lease, from the client's side. Once over, it never comes back.
@@ -23,6 +24,7 @@ pub(crate) struct Session {
     /// The server has said that the lease is gone.
     pub(super) revoked: Notify,
     term: Mutex<Term>,
+    /// Also ends the back end's tasks.
     finished: CancellationToken,
 }
 
@@ -35,9 +37,8 @@ pub(super) struct Term {
 }
 
 impl Term {
-    /// A twentieth early, for timer latency and for a server clock that runs fast.
     pub fn end(self) -> Duration {
-        self.start.saturating_add(self.ttl - self.ttl / 20)
+        self.start.saturating_add(self.ttl - timeouts::margin(self.ttl))
     }
 }
 
@@ -57,11 +58,13 @@ impl Session {
             finished: CancellationToken::new(),
         });
         let notifier = Notifier::new(Arc::downgrade(&session));
-        let terms = Terms { id: runtime.random(), ttl, holder, notifier };
+        let unless_opened = session.finished.clone().drop_guard();
+        let tasks = Tasks::new(runtime.clone(), session.finished.clone());
+        let terms = Terms { id: runtime.random(), ttl, holder, notifier, tasks };
         let mut start = runtime.now();
         let lease = within(&*runtime, REQUEST_TIMEOUT, backend.open(terms)).await?;
         // Connecting may have used up much of a short lease.
-        if runtime.now().saturating_sub(start) > lease.ttl() / 3 {
+        if runtime.now().saturating_sub(start) > timeouts::renewal_period(lease.ttl()) {
             start = runtime.now();
             session.ask(REQUEST_TIMEOUT, lease.renew()).await.map_err(|error| match error {
                 LeaseError::Gone(_) => too_short(lease.ttl()),
@@ -69,7 +72,11 @@ impl Session {
             })?;
         }
         *session.term.lock() = Term { start, ttl: lease.ttl() };
-        if session.is_live() { Ok((session, lease)) } else { Err(too_short(lease.ttl())) }
+        if !session.is_live() {
+            return Err(too_short(lease.ttl()));
+        }
+        unless_opened.disarm();
+        Ok((session, lease))
     }
 
     /// Serves the lease until it is lost or the client closes, and then clears it off the server.

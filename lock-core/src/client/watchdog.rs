@@ -5,10 +5,8 @@ use std::time::Duration;
 use tracing::Instrument;
 
 use super::session::{Session, Term};
-use super::{MAX_BACK_OFF, REQUEST_TIMEOUT};
 use crate::backend::{Lease, LeaseError};
-
-const MIN_RENEWAL_TIMEOUT: Duration = Duration::from_millis(250);
+use crate::timeouts::{self, REQUEST_TIMEOUT};
 
 /// Waits for the client's own deadline, which needs no word from the server.
 pub(super) async fn expire(session: &Session) {
@@ -22,10 +20,9 @@ pub(super) async fn renew(session: &Session, lease: &dyn Lease) {
     let mut failures = 0_u32;
     loop {
         let Term { start, ttl } = session.term();
-        sleep_until(session, start + ttl / 3).await;
+        sleep_until(session, start + timeouts::renewal_period(ttl)).await;
 
-        // Short enough for another try, on a fresh connection, within the same term.
-        let limit = (ttl / 4).clamp(MIN_RENEWAL_TIMEOUT, REQUEST_TIMEOUT);
+        let limit = timeouts::renewal_timeout(ttl);
         let start = runtime.now();
         let renewal = session.ask(limit, lease.renew());
         let renewed = renewal.instrument(tracing::debug_span!("lease.renew")).await;
@@ -49,7 +46,7 @@ pub(super) async fn renew(session: &Session, lease: &dyn Lease) {
                 if failures == 0 {
                     tracing::warn!(%error, "could not renew the lease; retrying");
                 }
-                runtime.back_off(failures, MAX_BACK_OFF.min(ttl / 20)).await;
+                runtime.back_off(failures, timeouts::renewal_back_off(ttl)).await;
                 failures = failures.saturating_add(1);
             }
         }
@@ -61,7 +58,9 @@ pub(super) async fn renew(session: &Session, lease: &dyn Lease) {
 pub(super) async fn reconcile(session: &Session, lease: &dyn Lease) {
     let runtime = &*session.runtime;
     loop {
-        runtime.timeout(lease.ttl() / 3, session.needs_reconcile.notified()).await;
+        runtime
+            .timeout(timeouts::renewal_period(lease.ttl()), session.needs_reconcile.notified())
+            .await;
         session.table.lock().expect_list();
         let listed = session.ask(REQUEST_TIMEOUT, lease.entries()).await;
         match &listed {

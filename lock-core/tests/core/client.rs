@@ -246,3 +246,23 @@ async fn the_kind_of_a_failed_op_does_not_end_the_lease() -> Result<()> {
     assert!(guard.is_held());
     Ok(())
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_back_ends_task_runs_until_its_lease_ends() -> Result<()> {
+    let (running, mut stopped) = tokio::sync::oneshot::channel::<()>();
+    let running = Mutex::new(Some(running));
+    let locks = scripted(move |_, terms| {
+        let running = running.lock().take();
+        terms.tasks.spawn(async move {
+            let _running = running;
+            std::future::pending().await
+        });
+        Reply::Granted(7)
+    });
+    let locks = locks.await?;
+    let _guard = locks.lock("a").await?;
+    assert!(timeout(TTL / 10, &mut stopped).await.is_err(), "it stopped under a live lease");
+    locks.close().await;
+    assert!(timeout(TTL, stopped).await.is_ok(), "it outlived the lease");
+    Ok(())
+}

@@ -3,26 +3,24 @@
 //! The driver would spread requests over all endpoints, dead ones included. Instead, a connection
 //! is kept until a request on it fails or is given up, and then the members race to replace it.
 
-use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
 use etcd_client::{Certificate, Client, ConnectOptions, Identity, TlsOptions, Txn, TxnResponse};
-use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
+use futures_util::{StreamExt, TryFutureExt};
 use tokio::sync::Mutex;
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
 use super::error::{classify, hung_up, of_lease};
-use crate::backend::{LeaseError, LeaseResult};
-use crate::url::TlsFiles;
+use crate::backend::pem::Pem;
+use crate::backend::{LeaseError, LeaseResult, retry};
+use crate::timeouts::SERVER_TIMEOUT;
 use crate::{Error, ErrorKind, Result, Url};
 
 /// The driver's 4 MiB would not hold a listing of 100,000 locks.
 pub(super) const MAX_REPLY: usize = 1 << 30;
-
-const DIAL_TIMEOUT: Duration = Duration::from_secs(4);
 
 /// The head start of each endpoint over the next, which spares the others a login.
 const STAGGER: Duration = Duration::from_millis(50);
@@ -50,7 +48,7 @@ impl Target {
             _ => return Err(Error::invalid("an etcd login needs both a user and a password")),
         }
         if let Some(files) = url.tls() {
-            options = options.with_tls(tls(files)?);
+            options = options.with_tls(tls(Pem::read(files)?));
         }
         let endpoints = url.hosts().iter().map(ToString::to_string).collect();
         Ok(Self::Endpoints { endpoints, options: Box::new(options), tls: url.tls().is_some() })
@@ -66,9 +64,9 @@ impl Target {
         for (place, endpoint) in (0..).zip(endpoints) {
             attempts.push(async move {
                 sleep(STAGGER * place).await;
-                match timeout(DIAL_TIMEOUT, reach(endpoint, options, probe, vet_tls)).await {
+                match timeout(SERVER_TIMEOUT, reach(endpoint, options, probe, vet_tls)).await {
                     Ok(outcome) => outcome,
-                    Err(_) => Err(Error::unavailable(format!("no answer in {DIAL_TIMEOUT:?}"))),
+                    Err(_) => Err(Error::unavailable(format!("no answer in {SERVER_TIMEOUT:?}"))),
                 }
                 .map_err(|error| error.context(endpoint))
             });
@@ -107,20 +105,15 @@ async fn reach(
     Err(Error::invalid("etcd hangs up after the TLS handshake; check tls_cert and tls_key"))
 }
 
-fn tls(files: &TlsFiles) -> Result<TlsOptions> {
-    crate::crypto::ensure_provider();
-    let read = |path: &Path| {
-        std::fs::read(path)
-            .map_err(|error| Error::invalid(format!("cannot read {path:?}: {error}")))
-    };
-    let mut options = match &files.ca {
-        Some(ca) => TlsOptions::new().ca_certificate(Certificate::from_pem(read(ca)?)),
+fn tls(Pem { ca, identity }: Pem) -> TlsOptions {
+    let options = match ca {
+        Some(ca) => TlsOptions::new().ca_certificate(Certificate::from_pem(ca)),
         None => TlsOptions::new().with_webpki_roots(),
     };
-    if let Some((certificate, key)) = &files.identity {
-        options = options.identity(Identity::from_pem(read(certificate)?, read(key)?));
+    match identity {
+        Some((certificate, key)) => options.identity(Identity::from_pem(certificate, key)),
+        None => options,
     }
-    Ok(options)
 }
 
 pub(super) struct Link {
@@ -181,9 +174,7 @@ impl Connection {
     /// For a transaction that is safe to send twice: the member may have died since its last use.
     pub async fn repeatable(&self, txn: Txn) -> Result<TxnResponse> {
         self.link().await?;
-        match self.txn(txn.clone()).await.map_err(Error::from) {
-            Err(error) if error.kind() == ErrorKind::Unavailable => Ok(self.txn(txn).await?),
-            outcome => outcome,
-        }
+        let send = || self.txn(txn.clone()).map_err(Error::from);
+        retry::on_dead_connection(send, |error| error.kind() == ErrorKind::Unavailable).await
     }
 }

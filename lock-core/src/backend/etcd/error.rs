@@ -4,12 +4,8 @@ use std::error::Error as Cause;
 
 use tonic::{Code, ConnectError, Status};
 
-use crate::backend::LeaseError;
+use crate::backend::{LeaseError, pem};
 use crate::{Error, ErrorKind};
-
-/// How rustls words a refusal by either side. Its error type does not survive the layers above it.
-const TLS_REFUSALS: [&str; 3] =
-    ["invalid peer certificate", "received fatal alert", "received corrupt message"];
 
 /// Sorts the failure of a request that may name a lease.
 pub(super) fn of_lease(error: etcd_client::Error) -> LeaseError {
@@ -38,7 +34,7 @@ fn of_status(status: &Status) -> Error {
     let text = describe(status.message(), status);
     let says = |words: &str| text.contains(words);
     match status.code() {
-        _ if TLS_REFUSALS.into_iter().any(says) => {
+        _ if pem::is_refusal(&text) => {
             Error::invalid(format!("TLS failed; check tls_ca, tls_cert and tls_key: {text}"))
         }
         // Users or roles have changed since the login, and a new login mends that.

@@ -1,7 +1,6 @@
 //! Carries out a batch of ops as one transaction.
 
 use std::collections::hash_map;
-use std::time::Duration;
 
 use etcd_client::{Compare, CompareOp, GetOptions, PutOptions, Txn, TxnOp, TxnOpResponse};
 
@@ -11,11 +10,7 @@ use super::lease::Shared;
 use super::store::{as_read, revision};
 use super::turns::{Line, Waiter};
 use crate::Result;
-use crate::backend::{Action, LeaseError, LeaseResult, Op, Reply};
-
-/// Polling only backs up the watch. A check reads the whole queue, so those far back poll less.
-const RECHECK: Duration = Duration::from_secs(1);
-const RECHECK_PER_PLACE: Duration = Duration::from_millis(20);
+use crate::backend::{Action, LeaseError, LeaseResult, Op, Reply, poll};
 
 pub(super) async fn run(shared: &Shared, ops: &[Op]) -> LeaseResult<Vec<Reply>> {
     let mut flight = Flight { shared, answered: false };
@@ -242,7 +237,7 @@ impl Outcome<'_> {
         let (grant, as_of) = (op.grant, self.revision);
         line.add(Waiter { grant, created, as_of, ahead: Some(ahead), number });
         let places = u32::try_from(ahead).unwrap_or(u32::MAX);
-        Reply::Waiting { recheck: (RECHECK + RECHECK_PER_PLACE * places).min(self.shared.ttl / 2) }
+        Reply::Waiting { recheck: poll::with_news_and_costly_checks(self.shared.ttl, places) }
     }
 }
 

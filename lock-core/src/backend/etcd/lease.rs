@@ -8,7 +8,6 @@ use async_trait::async_trait;
 use etcd_client::{GetOptions, LeaseGrantOptions, LeaseTimeToLiveOptions, Txn, TxnOp};
 use parking_lot::Mutex;
 use tokio::sync::Notify;
-use tokio::task::JoinHandle;
 use tonic::Code;
 
 use super::error::lease_gone;
@@ -21,7 +20,6 @@ use crate::{GrantId, Name, Result};
 
 pub(super) struct EtcdLease {
     shared: Arc<Shared>,
-    watcher: JoinHandle<()>,
 }
 
 /// What the lease's requests and its watch have in common.
@@ -73,7 +71,8 @@ impl EtcdLease {
         let (state, new_line) = (Mutex::new(state), Notify::new());
         let shared = Arc::new(Shared { store, id, ttl, terms, state, new_line });
         let watched = shared.clone();
-        Ok(Self { shared, watcher: tokio::spawn(async move { watch::run(&watched).await }) })
+        shared.terms.tasks.spawn(async move { watch::run(&watched).await });
+        Ok(Self { shared })
     }
 
     async fn keys(&self) -> LeaseResult<Vec<Vec<u8>>> {
@@ -160,11 +159,5 @@ impl Lease for EtcdLease {
             async move { leases.revoke(self.shared.id).await }
         });
         revocation.await.map(drop)
-    }
-}
-
-impl Drop for EtcdLease {
-    fn drop(&mut self) {
-        self.watcher.abort();
     }
 }

@@ -4,7 +4,7 @@ use std::str::FromStr;
 
 use redis::RedisError;
 
-use crate::backend::LeaseError;
+use crate::backend::{LeaseError, pem};
 use crate::{Error, ErrorKind, Result};
 
 /// Mistakes in the set-up that come with no code of their own.
@@ -13,9 +13,6 @@ const MISTAKES: &[&str] = &[
     "The user executing the script",
     "refused to switch database",
     "No such master",
-    "invalid peer certificate",
-    "received fatal alert",
-    "received corrupt message",
 ];
 
 pub(super) fn classify(error: RedisError) -> Error {
@@ -37,6 +34,7 @@ pub(super) fn classify(error: RedisError) -> Error {
         | (_, Some("NOAUTH" | "WRONGPASS" | "NOPERM" | "DENIED" | "WRONGTYPE" | "FORMAT")) => {
             ErrorKind::Invalid
         }
+        _ if pem::is_refusal(&text) => ErrorKind::Invalid,
         _ if MISTAKES.iter().any(|mistake| text.contains(mistake)) => ErrorKind::Invalid,
         _ if text.contains("would overflow") => ErrorKind::Other,
         _ => ErrorKind::Unavailable,

@@ -4,15 +4,16 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 use redis::aio::MultiplexedConnection;
-use redis::{AsyncConnectionConfig, Cmd, FromRedisValue, RedisError, RedisResult, ToRedisArgs};
+use redis::{AsyncConnectionConfig, Cmd, FromRedisValue, RedisResult, ToRedisArgs};
 
-use super::error::classify;
+use super::error::{cause, classify};
 use super::primary::{Connection, Primary};
 use super::scripts::{Keys, SWEEP, Script};
+use crate::backend::retry;
+use crate::timeouts::WAIT_IN_EXCHANGE;
 use crate::{Error, Result};
 
-/// Below the shortest time that the client allows an exchange, so that the error can say why.
-const WAIT_MILLIS: u32 = 750;
+const WAIT_MILLIS: u64 = WAIT_IN_EXCHANGE.as_millis() as u64;
 
 /// Requests on one lane never hold up those on another.
 pub(super) struct Lane {
@@ -73,13 +74,10 @@ impl Lane {
     ) -> Result<T> {
         let run = || self.run_once(script, |command| _ = command.arg(&args), replicas);
         let outdated = |error: &Error| {
-            let cause = error.get_ref().and_then(|cause| cause.downcast_ref::<RedisError>());
-            cause.is_some_and(|cause| cause.is_connection_dropped() || cause.is_cluster_error())
+            cause(error)
+                .is_some_and(|cause| cause.is_connection_dropped() || cause.is_cluster_error())
         };
-        let (reply, replicated) = match run().await {
-            Err(error) if outdated(&error) => run().await?,
-            ran => ran?,
-        };
+        let (reply, replicated) = retry::on_dead_connection(run, outdated).await?;
         replicated.map(|()| reply)
     }
 

@@ -7,7 +7,6 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use redis::{Cmd, RedisWrite};
-use tokio::task::JoinSet;
 use tokio::time::Instant;
 
 use super::error::{of_lease, parse};
@@ -15,11 +14,8 @@ use super::lane::Lane;
 use super::listener::Listener;
 use super::primary::Primary;
 use super::scripts::{ENTRIES, EXCHANGE, OPEN, RENEW};
-use crate::backend::{Action, Lease, LeaseResult, Limits, Op, Reply, Terms};
+use crate::backend::{Action, Lease, LeaseResult, Limits, Op, Reply, Terms, poll};
 use crate::{GrantId, Holder, Name, Result};
-
-/// The longest that a lost notification can delay a waiter.
-const MAX_RECHECK: Duration = Duration::from_secs(1);
 
 pub(super) struct RedisLease {
     id: String,
@@ -31,13 +27,11 @@ pub(super) struct RedisLease {
     work: Lane,
     /// Apart from `work`, where a `WAIT` holds up everything behind it.
     renewal: Lane,
-    /// Aborts the listener when dropped.
-    _listener: JoinSet<()>,
 }
 
 impl RedisLease {
     pub async fn open(primary: &Arc<Primary>, terms: Terms) -> Result<Self> {
-        let Terms { id, ttl, holder, notifier } = terms;
+        let Terms { id, ttl, holder, notifier, tasks } = terms;
         let id = format!("{id:032x}");
         let opened = Instant::now();
         let listener = Listener::new(primary, &id, notifier);
@@ -50,10 +44,9 @@ impl RedisLease {
             |command: &mut Cmd| _ = command.arg((&id, micros(ttl), holder.encode(), may_wait));
         let ((), _) = renewal.run_once(&OPEN, args, 0).await?;
         primary.settle(&mut renewal.wire().await?, &mut subscription).await?;
-        let mut task = JoinSet::new();
-        task.spawn(listener.run(subscription));
+        tasks.spawn(listener.run(subscription));
         let uses_labels = AtomicBool::new(false);
-        Ok(Self { id, ttl, opened, holder, uses_labels, work, renewal, _listener: task })
+        Ok(Self { id, ttl, opened, holder, uses_labels, work, renewal })
     }
 
     fn write_ops(&self, ops: &[Op], command: &mut Cmd) {
@@ -82,7 +75,7 @@ impl RedisLease {
             _ if word == "-" => Reply::Absent,
             (Some(left), _) => {
                 let holder_expires = Duration::from_micros(parse(left)?);
-                Reply::Waiting { recheck: holder_expires.min(self.ttl / 3).min(MAX_RECHECK) }
+                Reply::Waiting { recheck: holder_expires.min(poll::with_news(self.ttl)) }
             }
             (None, Ok(())) => Reply::Granted(parse(word)?),
             (None, Err(error)) => Reply::Failed(error.clone()),

@@ -14,10 +14,10 @@ use super::lane::evaluate;
 use super::primary::{Connection, Primary};
 use super::scripts::{NO_LEASE, SWEEP};
 use crate::backend::Notifier;
+use crate::timeouts::SERVER_TIMEOUT;
 use crate::{Error, Result};
 
 const ROUND: Duration = Duration::from_secs(1);
-const PATIENCE: Duration = Duration::from_secs(4);
 const RECONNECT_PAUSE: Duration = Duration::from_millis(200);
 
 pub(super) struct Listener {
@@ -97,6 +97,6 @@ impl Listener {
 }
 
 async fn bounded<T>(request: impl Future<Output = Result<T>>) -> Result<T> {
-    let silent = |_| Err(Error::unavailable(format!("no answer within {PATIENCE:?}")));
-    timeout(PATIENCE, request).await.unwrap_or_else(silent)
+    let silent = |_| Err(Error::unavailable(format!("no answer within {SERVER_TIMEOUT:?}")));
+    timeout(SERVER_TIMEOUT, request).await.unwrap_or_else(silent)
 }

@@ -15,10 +15,11 @@ use super::replicas::{Listing, Replicas};
 use super::scripts::Keys;
 use super::settings::Settings;
 use super::topology::{Cluster, Topology, dial, relocate};
+use crate::timeouts::WAIT_IN_RENEWAL;
 use crate::{Error, Result};
 
 /// How long to wait for replicas that may well not answer.
-const BRIEF_WAIT_MILLIS: u32 = 100;
+const BRIEF_WAIT_MILLIS: u64 = WAIT_IN_RENEWAL.as_millis() as u64;
 
 pub(super) struct Primary {
     pub keys: Keys,

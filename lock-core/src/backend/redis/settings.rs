@@ -1,14 +1,13 @@
 //! What a URL or a driver's client says about the servers.
 
-use std::path::Path;
-
 use redis::{
     Client, ClientTlsConfig, ConnectionAddr, ConnectionInfo, IntoConnectionInfo,
     RedisConnectionInfo, TlsCertificates,
 };
 
 use super::topology::{Topology, relocate};
-use crate::url::{Scheme, TlsFiles};
+use crate::backend::pem::Pem;
+use crate::url::Scheme;
 use crate::{Error, ErrorKind, Result, Url};
 
 pub(super) struct Settings {
@@ -81,24 +80,15 @@ fn transport(url: &Url) -> Result<ConnectionInfo> {
         None => ConnectionAddr::Tcp(host, port).into_connection_info(),
         Some(files) => {
             let address = ConnectionAddr::TcpTls { host, port, insecure: false, tls_params: None };
-            Client::build_with_tls(address, certificates(files)?)
+            Client::build_with_tls(address, certificates(Pem::read(files)?))
                 .map(|client| client.get_connection_info().clone())
         }
     };
     info.map_err(|error| Error::wrap(ErrorKind::Invalid, error))
 }
 
-fn certificates(files: &TlsFiles) -> Result<TlsCertificates> {
-    let read = |path: &Path| {
-        std::fs::read(path).map_err(|error| {
-            Error::wrap(ErrorKind::Invalid, error).context(format_args!("cannot read {path:?}"))
-        })
-    };
-    let client_tls = match &files.identity {
-        Some((cert, key)) => {
-            Some(ClientTlsConfig { client_cert: read(cert)?, client_key: read(key)? })
-        }
-        None => None,
-    };
-    Ok(TlsCertificates { client_tls, root_cert: files.ca.as_deref().map(read).transpose()? })
+fn certificates(Pem { ca, identity }: Pem) -> TlsCertificates {
+    let client_tls =
+        identity.map(|(client_cert, client_key)| ClientTlsConfig { client_cert, client_key });
+    TlsCertificates { client_tls, root_cert: ca }
 }

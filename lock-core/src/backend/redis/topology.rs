@@ -4,7 +4,6 @@
 //! connection that `WAIT` has to share with a write.
 
 use std::collections::HashMap;
-use std::time::Duration;
 
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
@@ -18,12 +17,8 @@ use tokio::sync::Mutex;
 use tokio::time::timeout;
 
 use super::error::{classify, graver};
+use crate::timeouts::{SERVER_TIMEOUT, WAIT_IN_RENEWAL};
 use crate::{Error, Result};
-
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(4);
-
-/// How long one Sentinel's answer waits for the next. Short, since a renewal may be waiting too.
-const SECOND_OPINION: Duration = Duration::from_millis(100);
 
 /// A host and a port.
 pub(super) type Address = (String, u16);
@@ -66,7 +61,7 @@ async fn ask_sentinels(sentinels: &[ConnectionInfo], name: &str) -> Result<Addre
     let mut answers = Vec::new();
     let mut failure = Error::unavailable("no answer");
     while answers.len() <= sentinels.len() / 2 {
-        let patience = if answers.is_empty() { CONNECT_TIMEOUT } else { SECOND_OPINION };
+        let patience = if answers.is_empty() { SERVER_TIMEOUT } else { WAIT_IN_RENEWAL };
         match timeout(patience, asked.next()).await {
             Ok(Some(Ok(answer))) => answers.push(answer),
             Ok(Some(Err(error))) => failure = graver(failure, classify(error)),
@@ -157,6 +152,6 @@ pub(super) async fn dial(
         .set_redis_settings(server.redis_settings().clone().set_protocol(ProtocolVersion::RESP3));
     // Each request is bounded by its caller.
     let config =
-        config.clone().set_connection_timeout(Some(CONNECT_TIMEOUT)).set_response_timeout(None);
+        config.clone().set_connection_timeout(Some(SERVER_TIMEOUT)).set_response_timeout(None);
     Client::open(server)?.get_multiplexed_async_connection_with_config(&config).await
 }

@@ -10,6 +10,7 @@ use tokio::sync::Semaphore;
 
 use super::driver::{Arg, Driver, Fault};
 use super::setup::{explain, prepare};
+use crate::backend::retry;
 use crate::{Error, ErrorKind, Result};
 
 /// The most connections for everything but renewal. The second is opened when first needed.
@@ -106,15 +107,11 @@ impl<D: Driver> Connections<D> {
         args: &[Arg<'_>],
     ) -> Result<Vec<D::Row>> {
         let reuses = !self.slots(lane).idle.lock().is_empty();
-        match self.run(lane, sql, args).await {
-            Err(error)
-                if error.kind() == ErrorKind::Unavailable
-                    && (reuses || Fault::of::<D>(&error) == Some(Fault::Missing)) =>
-            {
-                self.run(lane, sql, args).await
-            }
-            rows => rows,
-        }
+        let was_dead = |error: &Error| {
+            error.kind() == ErrorKind::Unavailable
+                && (reuses || Fault::of::<D>(error) == Some(Fault::Missing))
+        };
+        retry::on_dead_connection(|| self.run(lane, sql, args), was_dead).await
     }
 
     /// Puts back what a failed statement found missing. The statement is not repeated here: a MySQL

@@ -9,6 +9,7 @@ use super::driver::{Arg, Cells, Driver, Fault, malformed};
 use super::labels;
 use super::lease::{LeaseId, hand_over};
 use crate::backend::{Action, LeaseError, LeaseResult, Op};
+use crate::timeouts::LABEL_GRACE;
 use crate::{GrantId, Name, Result};
 
 /// The most ops in an exchange. Each takes a slot in Postgres's lock table, which by default has
@@ -158,7 +159,7 @@ impl<D: Driver> Database<D> {
             }
             false => expired.to_owned(),
         };
-        let args = [self.namespace(), Arg::Integer(labels::GRACE.as_millis() as i64)];
+        let args = [self.namespace(), Arg::Integer(LABEL_GRACE.as_millis() as i64)];
         loop {
             let mut unused = Vec::new();
             for row in self.query(&sql, &args).await? {

@@ -12,14 +12,10 @@
 //! That leaves the labels of entries that were never made, or that others removed, to the sweep.
 
 use std::collections::HashSet;
-use std::time::Duration;
 
 use super::driver::Driver;
 use crate::backend::{Action, Op, Reply};
 use crate::{Error, GrantId};
-
-/// How long a label may be without its entry before a sweep takes it.
-pub(super) const GRACE: Duration = Duration::from_secs(5);
 
 /// The label of the row `entry`, as a SQL expression.
 pub(super) const OF_ENTRY: &str =

@@ -8,28 +8,19 @@ use std::time::Duration;
 use async_trait::async_trait;
 use parking_lot::Mutex;
 use tokio::sync::Notify;
-use tokio::task::JoinHandle;
 
 use super::Database;
 use super::connections::Lane;
 use super::driver::{Arg, Driver, only_integer};
 use super::exchange::{BATCH, View, lease_over};
 use super::labels::{self, Labelled};
-use crate::backend::{Action, Lease, LeaseResult, Limits, Notifier, Op, Reply, Terms};
+use crate::backend::{Action, Lease, LeaseResult, Limits, Notifier, Op, Reply, Terms, poll};
+use crate::timeouts::{PARTING_SWEEP_TIMEOUT, REQUEST_TIMEOUT};
 use crate::{GrantId, Name, Result};
 
 pub(super) type LeaseId = [u8; 16];
 
-const MIN_POLL: Duration = Duration::from_millis(2);
-const MAX_POLL_AT_HEAD: Duration = Duration::from_millis(50);
-const MAX_POLL: Duration = Duration::from_millis(250);
-
-/// The polling interval of a waiter that notifications are reaching.
-const FALLBACK_POLL: Duration = Duration::from_secs(1);
-
 const MAX_SWEEP_INTERVAL: Duration = Duration::from_secs(30);
-const SWEEP_TIMEOUT: Duration = Duration::from_secs(5);
-const PARTING_SWEEP_TIMEOUT: Duration = Duration::from_millis(500);
 
 /// The leases of this process.
 static LOCAL: Mutex<BTreeMap<LeaseId, Notifier>> = Mutex::new(BTreeMap::new());
@@ -61,12 +52,11 @@ pub(super) struct SqlLease<D: Driver> {
     ttl: Duration,
     wakeups: Arc<Wakeups>,
     labelled: Mutex<Labelled>,
-    chores: JoinHandle<()>,
 }
 
 impl<D: Driver> SqlLease<D> {
     pub async fn open(database: Arc<Database<D>>, terms: Terms) -> Result<Self> {
-        let Terms { id, ttl, holder, notifier } = terms;
+        let Terms { id, ttl, holder, notifier, tasks } = terms;
         let (id, holder) = (id.to_be_bytes(), holder.encode());
         let args =
             [database.namespace(), Arg::Bytes(&id), term(ttl), Arg::Bytes(holder.as_bytes())];
@@ -75,8 +65,9 @@ impl<D: Driver> SqlLease<D> {
         LOCAL.lock().insert(id, notifier.clone());
         let (wanted, arriving) = Default::default();
         let wakeups = Arc::new(Wakeups { lease: id, notifier, wanted, arriving });
-        let chores = tokio::spawn(chores(database.clone(), wakeups.clone(), ttl));
-        Ok(Self { database, id, ttl, wakeups, labelled: Mutex::default(), chores })
+        tasks.spawn(listen(database.clone(), wakeups.clone()));
+        tasks.spawn(keep_sweeping(database.clone(), ttl));
+        Ok(Self { database, id, ttl, wakeups, labelled: Mutex::default() })
     }
 
     async fn send(&self, ops: &[Op]) -> LeaseResult<Vec<Reply>> {
@@ -106,17 +97,15 @@ impl<D: Driver> SqlLease<D> {
 
     fn recheck(&self, op: &Op, view: &View) -> Duration {
         if self.wakeups.arriving.load(Ordering::Relaxed) {
-            return FALLBACK_POLL.min(self.ttl / 3);
+            return poll::with_news(self.ttl);
         }
         // A client polls for its oldest waiter alone. By the time that a newcomer is the oldest,
         // its place on joining says nothing.
         if op.action == Action::Join {
-            return MIN_POLL;
+            return poll::SHORTEST;
         }
-        // The longer a lock has been held, the less likely it is to change hands in a moment.
-        let at_head = (view.held_for / 8).clamp(MIN_POLL, MAX_POLL_AT_HEAD);
-        let behind = view.behind.unwrap_or(1).max(1).try_into().unwrap_or(u32::MAX);
-        at_head.saturating_mul(behind).min(MAX_POLL)
+        let ahead = view.behind.unwrap_or(1).max(1).try_into().unwrap_or(u32::MAX);
+        poll::without_news(view.held_for, ahead)
     }
 }
 
@@ -175,7 +164,6 @@ impl<D: Driver> Lease for SqlLease<D> {
 
 impl<D: Driver> Drop for SqlLease<D> {
     fn drop(&mut self) {
-        self.chores.abort();
         LOCAL.lock().remove(&self.id);
     }
 }
@@ -185,14 +173,15 @@ fn term(ttl: Duration) -> Arg<'static> {
     Arg::Integer(i64::from(u32::try_from(ttl.as_millis()).unwrap_or(u32::MAX)) + 2)
 }
 
-async fn chores<D: Driver>(database: Arc<Database<D>>, wakeups: Arc<Wakeups>, ttl: Duration) {
-    let sweeps = async {
-        loop {
-            tokio::time::sleep(ttl.min(MAX_SWEEP_INTERVAL)).await;
-            sweep(&database, SWEEP_TIMEOUT).await;
-        }
-    };
-    tokio::join!(sweeps, database.connections.driver.listen(&wakeups));
+async fn listen<D: Driver>(database: Arc<Database<D>>, wakeups: Arc<Wakeups>) {
+    database.connections.driver.listen(&wakeups).await;
+}
+
+async fn keep_sweeping<D: Driver>(database: Arc<Database<D>>, ttl: Duration) {
+    loop {
+        tokio::time::sleep(ttl.min(MAX_SWEEP_INTERVAL)).await;
+        sweep(&database, REQUEST_TIMEOUT).await;
+    }
 }
 
 async fn sweep<D: Driver>(database: &Database<D>, limit: Duration) {

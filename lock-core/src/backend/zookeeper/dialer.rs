@@ -6,12 +6,9 @@ use zookeeper_client::{self as zk, Acls};
 
 use super::fault;
 use super::tls::Tls;
+use crate::timeouts::NEXT_SERVER_AFTER;
 use crate::url::Host;
 use crate::{Error, ErrorKind, Result, Url};
-
-/// How long a server may stay silent before the next is tried. The driver shortens it for short
-/// sessions. Its own default would spend a whole connection attempt on one dead server.
-const SILENCE: Duration = Duration::from_secs(3);
 
 /// The driver allows a server two fifths of the session timeout to answer, which is little when
 /// the TTL is short.
@@ -35,7 +32,7 @@ pub(super) struct Target {
 impl Dialer {
     pub fn from_url(url: &Url) -> Result<Self> {
         url.expose_params(&[])?;
-        let mut connector = zk::Client::connector().with_connection_timeout(SILENCE);
+        let mut connector = zk::Client::connector().with_connection_timeout(NEXT_SERVER_AFTER);
         match (url.user(), url.expose_password()) {
             (None, None) => {}
             (Some(user), Some(password)) if !user.contains(':') => {

@@ -1,13 +1,13 @@
 //! A lease is a session, or several when one cannot safely carry all its entries.
 
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::time::Duration;
 
 use async_trait::async_trait;
 use futures_util::future::{join_all, try_join_all};
 use parking_lot::Mutex;
-use tokio_util::sync::CancellationToken;
 use zookeeper_client::SessionState;
 
 use super::dialer::Dialer;
@@ -15,7 +15,7 @@ use super::layout::{Node, Stem};
 use super::ledger::{Entry, Ledger, Progress};
 use super::session::{BATCH, Session};
 use super::{is_session_over, of_lease};
-use crate::backend::{Lease, LeaseError, LeaseResult, Limits, Notifier, Op, Reply, Terms};
+use crate::backend::{Lease, LeaseError, LeaseResult, Limits, Notifier, Op, Reply, Tasks, Terms};
 use crate::{Error, ErrorKind, GrantId, Holder, Name, Namespace, Result};
 
 /// The most bytes of entry paths on one session.
@@ -36,11 +36,12 @@ pub(super) struct ZooKeeperLease {
     pub ttl: Duration,
     pub holder: Holder,
     pub notifier: Notifier,
+    pub tasks: Tasks,
     pub ledger: Mutex<Ledger>,
     /// Empty once closing has succeeded.
     sessions: Mutex<Vec<Arc<Session>>>,
     growing: tokio::sync::Mutex<()>,
-    ended: CancellationToken,
+    closed: AtomicBool,
 }
 
 impl ZooKeeperLease {
@@ -57,10 +58,11 @@ impl ZooKeeperLease {
             ttl: first.client.session_timeout(),
             holder: terms.holder,
             notifier: terms.notifier,
+            tasks: terms.tasks,
             ledger: Mutex::default(),
             sessions: Mutex::default(),
             growing: tokio::sync::Mutex::default(),
-            ended: CancellationToken::new(),
+            closed: AtomicBool::new(false),
         };
         lease.adopt(first);
         lease
@@ -76,20 +78,20 @@ impl ZooKeeperLease {
 
     fn adopt(&self, session: Arc<Session>) {
         let (mut states, notifier) = (session.client.state_watcher(), self.notifier.clone());
-        tokio::spawn(self.ended.clone().run_until_cancelled_owned(async move {
+        self.tasks.spawn(async move {
             while !states.peek_state().is_terminated() {
                 if states.changed().await == SessionState::SyncConnected {
                     notifier.resync();
                 }
             }
             notifier.lease_lost();
-        }));
+        });
         self.sessions.lock().push(session);
     }
 
     fn sessions(&self) -> LeaseResult<Vec<Arc<Session>>> {
         let sessions = self.sessions.lock().clone();
-        if self.ended.is_cancelled() {
+        if self.closed.load(SeqCst) {
             return Err(LeaseError::gone("the lease is closed"));
         }
         Ok(sessions)
@@ -194,7 +196,7 @@ impl Lease for ZooKeeperLease {
     /// Ending the sessions alone would leave the empty queues to the server's slow reaper. The
     /// driver ends a session when its last client is dropped, which spares a borrowed one.
     async fn close(&self) -> LeaseResult<()> {
-        self.ended.cancel();
+        self.closed.store(true, SeqCst);
         self.ledger.lock().entries.clear();
         let sessions = self.sessions.lock().clone();
         try_join_all(sessions.iter().map(|session| session.sweep(self.id)))
@@ -207,22 +209,20 @@ impl Lease for ZooKeeperLease {
 
 impl Drop for ZooKeeperLease {
     fn drop(&mut self) {
-        self.ended.cancel();
         // A borrowed session outlives the lease, and would keep its entries for ever. So this one
         // task goes on until they are removed or the session ends.
         if self.dialer.is_borrowed()
             && let Some(session) = self.sessions.get_mut().pop()
-            && let Ok(runtime) = tokio::runtime::Handle::try_current()
         {
             let id = self.id;
-            runtime.spawn(async move {
+            self.tasks.runtime().spawn(Box::pin(async move {
                 let may_pass = |error: Error| {
                     error.kind() == ErrorKind::Unavailable && !is_session_over(&error)
                 };
                 while session.sweep(id).await.is_err_and(may_pass) {
                     tokio::time::sleep(SWEEP_PAUSE).await;
                 }
-            });
+            }));
         }
     }
 }

@@ -10,6 +10,7 @@
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 
+use futures_util::FutureExt;
 use futures_util::future::{join, join_all};
 use tokio_util::sync::CancellationToken;
 use zookeeper_client::{self as zk, CreateMode, EventType, MultiWriteError, MultiWriteResult};
@@ -19,7 +20,7 @@ use super::lease::ZooKeeperLease;
 use super::ledger::{Ahead, Entry, Progress};
 use super::session::{self, RACES, Session, garbled};
 use super::{fault, found};
-use crate::backend::{Action, Op, Reply};
+use crate::backend::{Action, Op, Reply, poll};
 use crate::{Error, Result};
 
 impl ZooKeeperLease {
@@ -311,12 +312,13 @@ impl ZooKeeperLease {
             entry.progress.ahead = Some(ahead.clone());
             entry.watch = Some(stop.clone().drop_guard());
         });
-        tokio::spawn(stop.run_until_cancelled_owned(async move {
+        let changed = stop.run_until_cancelled_owned(async move {
             if watcher.changed().await.event_type == EventType::NodeDataChanged {
                 ahead.leads.store(true, SeqCst);
             }
             notifier.wake(grant);
-        }));
+        });
+        self.tasks.spawn(changed.map(drop));
         Ok(true)
     }
 
@@ -335,7 +337,7 @@ impl ZooKeeperLease {
     }
 
     fn waiting(&self) -> Reply {
-        Reply::Waiting { recheck: self.ttl / 3 }
+        Reply::Waiting { recheck: poll::with_sure_news(self.ttl) }
     }
 
     fn grant(&self, op: &Op, number: i64) -> Reply {

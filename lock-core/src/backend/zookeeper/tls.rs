@@ -1,9 +1,8 @@
 //! TLS settings, and the reason for a failed handshake, which the driver keeps to itself.
 
-use std::path::Path;
+use std::io;
 use std::sync::Arc;
 use std::time::Duration;
-use std::{fs, io};
 
 use futures_util::future::join_all;
 use rustls::pki_types::pem::PemObject;
@@ -15,6 +14,7 @@ use tokio::time::timeout;
 use tokio_rustls::TlsConnector;
 use zookeeper_client::TlsOptions;
 
+use crate::backend::pem::Pem;
 use crate::url::{Host, TlsFiles};
 use crate::{Error, ErrorKind, Result};
 
@@ -32,8 +32,10 @@ impl Tls {
         reason = "ring builds with a C compiler alone, and the driver uses the default"
     )]
     pub fn load(files: &TlsFiles, hosts: &[Host]) -> Result<Self> {
-        crate::crypto::ensure_provider();
-        let ca = read(files.ca.as_deref().ok_or_else(|| {
+        let Pem { ca, identity } = Pem::read(files)?;
+        let text =
+            |pem: Vec<u8>| String::from_utf8(pem).map_err(|error| unusable(error.utf8_error()));
+        let ca = text(ca.ok_or_else(|| {
             Error::invalid(
                 "TLS to ZooKeeper needs the URL parameter tls_ca: a PEM file of the authorities \
                  to trust, which may be the system's bundle",
@@ -43,10 +45,10 @@ impl Tls {
         let mut roots = RootCertStore::empty();
         roots.add_parsable_certificates(CertificateDer::pem_slice_iter(ca.as_bytes()).flatten());
         let config = ClientConfig::builder().with_root_certificates(roots);
-        let config = match &files.identity {
+        let config = match identity {
             None => config.with_no_client_auth(),
             Some((cert, key)) => {
-                let (cert, key) = (read(cert)?, read(key)?);
+                let (cert, key) = (text(cert)?, text(key)?);
                 // A PEM parser's error can quote the file.
                 let no_key = || Error::invalid("tls_cert and tls_key are not a PEM pair");
                 options = options.with_pem_identity(&cert, &key).map_err(|_| no_key())?;
@@ -71,10 +73,6 @@ impl Tls {
         // In TLS 1.3 the verdict on the client's certificate comes after the handshake.
         self.probe.connect(name, socket).await?.read_u8().await
     }
-}
-
-fn read(path: &Path) -> Result<String> {
-    fs::read_to_string(path).map_err(|error| unusable(error).context(format_args!("{path:?}")))
 }
 
 fn unusable(error: impl std::error::Error + Send + Sync + 'static) -> Error {

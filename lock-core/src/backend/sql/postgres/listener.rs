@@ -8,10 +8,10 @@ use tokio::time::{sleep, timeout};
 
 use crate::GrantId;
 use crate::backend::sql::lease::Wakeups;
+use crate::timeouts::REQUEST_TIMEOUT;
 
 /// A connection that stays silent for this long is not needed, or else dead.
 const MAX_SILENCE: Duration = Duration::from_secs(30);
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 const RECONNECT_PAUSE: Duration = Duration::from_millis(500);
 
 pub(super) async fn run(options: &PgConnectOptions, wakeups: &Wakeups) {
@@ -31,12 +31,12 @@ pub(super) async fn run(options: &PgConnectOptions, wakeups: &Wakeups) {
 async fn listen(options: &PgConnectOptions, wakeups: &Wakeups) -> sqlx::Result<()> {
     let pool = PgPoolOptions::new()
         .max_connections(1)
-        .acquire_timeout(CONNECT_TIMEOUT)
+        .acquire_timeout(REQUEST_TIMEOUT)
         .connect_lazy_with(options.clone());
     let mut listener = PgListener::connect_with(&pool).await?;
     listener.eager_reconnect(false);
     let channel = format!("fenced_{}", hex::encode(wakeups.lease));
-    let subscribed = timeout(CONNECT_TIMEOUT, listener.listen(&channel)).await;
+    let subscribed = timeout(REQUEST_TIMEOUT, listener.listen(&channel)).await;
     subscribed.map_err(std::io::Error::from)??;
 
     // Waiters poll briskly until the first notification, which covers any that came too early.

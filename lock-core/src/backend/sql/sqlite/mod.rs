@@ -22,14 +22,10 @@ use super::lease::Wakeups;
 use super::setup::{self, Installed};
 use super::{Database, schema};
 use crate::backend::Backend;
+use crate::timeouts::{SERVER_TIMEOUT, WAIT_IN_EXCHANGE};
 use crate::{Error, ErrorKind, Namespace, Result, Severity, Source, Url};
 
 const NOW: &str = "CAST(unixepoch('subsec') * 1000 AS INTEGER)";
-
-/// How long an exchange waits for the file. It is less than the client waits for the exchange, so
-/// that the caller learns the cause.
-const EXCHANGE_PATIENCE: Duration = Duration::from_millis(750);
-const PATIENCE: Duration = Duration::from_secs(4);
 
 /// How often a client that has nothing to send looks whether its file is still at the path.
 const WATCH_INTERVAL: Duration = Duration::from_millis(100);
@@ -152,7 +148,7 @@ async fn execute(
     args: &[Arg<'_>],
 ) -> Result<Vec<SqliteRow>> {
     let is_exchange = args.iter().any(|arg| matches!(arg, Arg::Ops(_)));
-    let deadline = Instant::now() + if is_exchange { EXCHANGE_PATIENCE } else { PATIENCE };
+    let deadline = Instant::now() + if is_exchange { WAIT_IN_EXCHANGE } else { SERVER_TIMEOUT };
     let sql: Arc<str> = sql.replace("$now", NOW).into();
     loop {
         let query = sqlx::query(AssertSqlSafe(sql.clone()));

@@ -8,9 +8,10 @@ use sqlx::sqlite::{SqliteConnectOptions, SqliteSynchronous};
 use sqlx::{ConnectOptions, Connection, Row, SqliteConnection};
 
 use super::file::{self, CurrentLease, OpenFile};
-use super::{PATIENCE, execute, explain};
+use super::{execute, explain};
 use crate::backend::sql::driver::malformed;
 use crate::backend::sql::exchange::BATCH;
+use crate::timeouts::SERVER_TIMEOUT;
 use crate::{Error, Result};
 
 /// SQLite's own wait sleeps ever longer, so that old waiters lose to new ones. Starting it afresh
@@ -30,7 +31,7 @@ impl Sqlite {
             // FULL does not flush the removal of a rollback journal, which is what commits.
             .synchronous(SqliteSynchronous::Extra)
             .shared_cache(false)
-            .busy_timeout(PATIENCE)
+            .busy_timeout(SERVER_TIMEOUT)
             // Room for all that a transaction answers, so that it never waits for a reader.
             .row_buffer_size(2 * BATCH);
         if !create {
