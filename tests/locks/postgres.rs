@@ -26,7 +26,7 @@ pub fn register(suite: &mut Suite) {
         Kind::Postgres,
         [
             the_watermark_waits_for_a_number_that_is_not_yet_committed,
-            a_release_announces_its_heir_and_nothing_else,
+            a_release_announces_its_successor_and_nothing_else,
             a_pushed_grant_reaches_its_waiter,
             a_hot_name_is_never_found_by_scanning_a_table,
         ]
@@ -83,16 +83,17 @@ async fn labelled(link: &Link, label: &str) -> Result<lock_core::Locks> {
     Ok(lock_core::Locks::builder().label(label).connect(link.to_string()).await?)
 }
 
-async fn a_release_announces_its_heir_and_nothing_else(kind: Kind) -> Result<()> {
+async fn a_release_announces_its_successor_and_nothing_else(kind: Kind) -> Result<()> {
     let link = database(kind).await?;
-    let (holder, heir) = (labelled(&link, "holder").await?, labelled(&link, "heir").await?);
-    let channels = [channel(&link, "holder").await?, channel(&link, "heir").await?];
+    let (holder, successor) =
+        (labelled(&link, "holder").await?, labelled(&link, "successor").await?);
+    let channels = [channel(&link, "holder").await?, channel(&link, "successor").await?];
     let mut listener = PgListener::connect(&link.for_sqlx()).await?;
     listener.listen_all(channels.iter().map(String::as_str)).await?;
 
-    cycle(&heir, "a").await?;
+    cycle(&successor, "a").await?;
     let guard = holder.lock("a").await?;
-    let waiter = enqueue(&heir, "a").await?;
+    let waiter = enqueue(&successor, "a").await?;
     guard.release().await?;
 
     let (first, granted) = (listener.recv().await?, waiter.await??);
@@ -107,9 +108,9 @@ async fn a_release_announces_its_heir_and_nothing_else(kind: Kind) -> Result<()>
 async fn a_pushed_grant_reaches_its_waiter(kind: Kind) -> Result<()> {
     let link = database(kind).await?;
     let _guard = connect(&link).await?.lock("a").await?;
-    let waiter = enqueue(&labelled(&link, "heir").await?, "a").await?;
+    let waiter = enqueue(&labelled(&link, "successor").await?, "a").await?;
 
-    let channel = channel(&link, "heir").await?;
+    let channel = channel(&link, "successor").await?;
     let push = format!(
         "SELECT pg_notify('{channel}', encode(grant_id, 'hex') || ' 777') FROM fenced_waiters"
     );

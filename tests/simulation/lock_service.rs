@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::{Arc, OnceLock};
 
-use lock_core::backend::{Backend, Lease, Notifier, Record, Scope, Terms};
+use lock_core::backend::{Backend, Entry, Lease, Notifier, Scope, Terms};
 use lock_core::runtime::Runtime;
 use lock_core::{GrantId, Memory, Namespace, Result, Source};
 use parking_lot::Mutex;
@@ -21,7 +21,7 @@ pub struct LockService {
     /// Whom to tell about each entry.
     owners: Mutex<BTreeMap<GrantId, (Process, Notifier)>>,
     /// The entries after the previous request.
-    known: Mutex<Vec<Record>>,
+    known: Mutex<Vec<Entry>>,
 }
 
 impl LockService {
@@ -87,7 +87,7 @@ impl LockService {
         }));
     }
 
-    pub async fn entries(&self) -> Vec<Record> {
+    pub async fn entries(&self) -> Vec<Entry> {
         self.backend.inspect(Scope::Prefix("")).await.expect("memory always answers")
     }
 

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use fenced_store::MemoryDb;
 use fenced_tests::history::{Entry, History, Ledger, Operation, Violation};
-use lock_core::backend::Record;
+use lock_core::backend;
 use lock_core::{Error, ErrorKind, GrantId, GuardSet, Name, Token};
 use tokio::time::Instant;
 
@@ -196,7 +196,7 @@ impl Observer {
     }
 
     /// A guard must report its loss before the server can give the lock to anyone else.
-    pub fn compare_with_server(&mut self, entries: &[Record]) {
+    pub fn compare_with_server(&mut self, entries: &[backend::Entry]) {
         for token in self.all_held() {
             if !entries.iter().any(|entry| entry.holds && entry.grant == token.grant()) {
                 self.breach(format!("a guard holds {}, but not on the server", token.name()));

@@ -6,8 +6,7 @@ use std::time::Duration;
 use async_trait::async_trait;
 use futures_util::FutureExt;
 use lock_core::backend::{
-    self, Backend, Lease, LeaseError, LeaseResult, Limits, Notifier, Op, Record, Reply, Scope,
-    Terms,
+    self, Backend, Entry, Lease, LeaseError, LeaseResult, Limits, Notifier, Op, Reply, Scope, Terms,
 };
 use lock_core::{ErrorKind, Finding, GrantId, Name, Namespace, Result, Source};
 
@@ -59,9 +58,9 @@ impl Backend for RemoteLocks {
         Ok(Box::new(RemoteLease { locks: self.clone(), lease, notifier }))
     }
 
-    async fn inspect(&self, scope: Scope<'_>) -> Result<Vec<Record>> {
+    async fn inspect(&self, scope: Scope<'_>) -> Result<Vec<Entry>> {
         let all = self.call(Step::Inspect, async |world| Ok(world.locks.entries().await)).await?;
-        Ok(all.into_iter().filter(|record| scope.covers(&record.name)).collect())
+        Ok(all.into_iter().filter(|entry| scope.covers(&entry.name)).collect())
     }
 
     async fn remove(&self, name: &Name, grant: GrantId) -> Result<bool> {

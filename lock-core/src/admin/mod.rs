@@ -10,7 +10,7 @@ use std::time::Duration;
 
 pub use self::finding::{Finding, Severity};
 pub use self::status::{Holding, Status};
-use crate::backend::{Record, Scope};
+use crate::backend::{Entry, Scope};
 use crate::client::Client;
 use crate::timeouts::CALL_TIMEOUT;
 use crate::{Error, Name, Result, Token};
@@ -114,7 +114,7 @@ impl LocksAdmin<'_> {
             .transpose()
     }
 
-    async fn inspect(self, scope: Scope<'_>) -> Result<Vec<Record>> {
+    async fn inspect(self, scope: Scope<'_>) -> Result<Vec<Entry>> {
         self.ask(self.client.backend.inspect(scope)).await
     }
 

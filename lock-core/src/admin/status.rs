@@ -1,6 +1,6 @@
 use std::time::Duration;
 
-use crate::backend::Record;
+use crate::backend::Entry;
 use crate::{Holder, Name};
 
 /// Who holds a lock and who waits for it. It contains no usable token.
@@ -32,7 +32,7 @@ impl Status {
         Self { name, holding: None, waiters: Vec::new() }
     }
 
-    pub(super) fn add(&mut self, Record { holds, number, holder, age, .. }: Record) {
+    pub(super) fn add(&mut self, Entry { holds, number, holder, age, .. }: Entry) {
         match number.filter(|_| holds) {
             Some(number) => self.holding = Some(Holding { holder, number, age }),
             None => self.waiters.push(holder),

@@ -41,9 +41,17 @@ use async_trait::async_trait;
 pub use self::notifier::Notifier;
 pub(crate) use self::notifier::Recipient;
 pub use self::outcome::{LeaseError, LeaseResult};
-pub use self::protocol::{Action, Holder, Limits, Op, Record, Reply, Scope, Terms};
+pub use self::protocol::{Action, Entry, Holder, Limits, Op, Reply, Scope, Terms};
 pub use self::tasks::Tasks;
 use crate::{Finding, GrantId, Name, Result};
+
+/// Another name for [`Action`].
+#[deprecated = "use `Action`"]
+pub type Step = Action;
+
+/// Another name for [`Entry`].
+#[deprecated = "use `Entry`"]
+pub type Record = Entry;
 
 /// One namespace on one lock service.
 #[async_trait]
@@ -53,9 +61,9 @@ pub trait Backend: Send + Sync + 'static {
 
     /// The live entries in `scope`, those of one name in queue order. The read must be current:
     /// it is how a rejected holder learns whether it still has the lock.
-    async fn inspect(&self, scope: Scope<'_>) -> Result<Vec<Record>>;
+    async fn inspect(&self, scope: Scope<'_>) -> Result<Vec<Entry>>;
 
-    /// Removes this entry and no other, whoever owns it, and lets the next in line proceed.
+    /// Removes this entry and no other, whoever owns it, and lets the next waiter proceed.
     /// Returns whether it was there.
     async fn remove(&self, name: &Name, grant: GrantId) -> Result<bool>;
 

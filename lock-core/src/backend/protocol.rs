@@ -15,7 +15,7 @@ pub struct Terms {
     pub id: u128,
     /// How long the lease should last without renewal.
     pub ttl: Duration,
-    /// Who is asking. [`Record`]s report it back.
+    /// Who is asking. Each [`Entry`] reports it back.
     pub holder: Holder,
     /// Where to push news of the lease's entries.
     pub notifier: Notifier,
@@ -43,7 +43,7 @@ impl Holder {
         Self { host: self.host.clone(), process: self.process, label }
     }
 
-    /// The form in which back ends store it: a JSON object.
+    /// The form in which back ends keep it: a JSON object.
     pub fn encode(&self) -> String {
         serde_json::json!(self).to_string()
     }
@@ -144,7 +144,7 @@ pub enum Action {
     /// number every time), `Waiting` or `Absent`.
     Check,
     /// Removes the entry if it exists, even if its creation was never answered, and lets the next
-    /// in line proceed. Answers `Absent`.
+    /// waiter proceed. Answers `Absent`.
     Release,
 }
 
@@ -192,7 +192,7 @@ impl Scope<'_> {
 /// One live entry, as the server has it.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
-pub struct Record {
+pub struct Entry {
     /// The lock.
     pub name: Name,
     /// The entry.
@@ -207,7 +207,7 @@ pub struct Record {
     pub age: Duration,
 }
 
-impl Record {
+impl Entry {
     /// An entry that holds its lock with this token number.
     pub fn holding(name: Name, grant: GrantId, number: i64, holder: Holder, age: Duration) -> Self {
         Self { holds: true, number: Some(number), ..Self::waiting(name, grant, holder, age) }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
-use lock_core::backend::{Action, Backend, Lease, LeaseResult, Op, Record, Reply, Scope, Terms};
+use lock_core::backend::{Action, Backend, Entry, Lease, LeaseResult, Op, Reply, Scope, Terms};
 use lock_core::{Error, ErrorKind, GrantId, Locks, Name, Namespace, Result, Source};
 use parking_lot::Mutex;
 use tokio::time::{sleep, timeout};
@@ -52,7 +52,7 @@ impl Backend for Scripted {
         *self.terms.lock() = Some(terms);
         Ok(Box::new(self.clone()))
     }
-    async fn inspect(&self, _: Scope<'_>) -> Result<Vec<Record>> {
+    async fn inspect(&self, _: Scope<'_>) -> Result<Vec<Entry>> {
         unscripted()
     }
     async fn remove(&self, _: &Name, _: GrantId) -> Result<bool> {

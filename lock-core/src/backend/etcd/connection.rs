@@ -122,9 +122,9 @@ pub(super) struct Link {
     pub retired: CancellationToken,
 }
 
-pub(super) struct Connection(Arc<Mutex<Dialler>>);
+pub(super) struct Connection(Arc<Mutex<Dialer>>);
 
-struct Dialler {
+struct Dialer {
     target: Target,
     probe: String,
     link: Option<Arc<Link>>,
@@ -132,19 +132,19 @@ struct Dialler {
 
 impl Connection {
     pub fn new(target: Target, probe: String) -> Self {
-        Self(Arc::new(Mutex::new(Dialler { target, probe, link: None })))
+        Self(Arc::new(Mutex::new(Dialer { target, probe, link: None })))
     }
 
     pub async fn link(&self) -> Result<Arc<Link>> {
-        let mut dialler = self.0.clone().lock_owned().await;
-        if let Some(link) = dialler.link.as_ref().filter(|link| !link.retired.is_cancelled()) {
+        let mut dialer = self.0.clone().lock_owned().await;
+        if let Some(link) = dialer.link.as_ref().filter(|link| !link.retired.is_cancelled()) {
             return Ok(link.clone());
         }
         // In a task of its own, since a login can take longer than a renewal is willing to wait.
         let dial = tokio::spawn(async move {
-            let client = dialler.target.dial(&dialler.probe, dialler.link.is_none()).await?;
+            let client = dialer.target.dial(&dialer.probe, dialer.link.is_none()).await?;
             let link = Arc::new(Link { client, retired: CancellationToken::new() });
-            Ok(dialler.link.insert(link).clone())
+            Ok(dialer.link.insert(link).clone())
         });
         dial.await.map_err(|error| Error::wrap(ErrorKind::Unavailable, error))?
     }
@@ -155,10 +155,10 @@ impl Connection {
         F: Future<Output = Result<T, etcd_client::Error>>,
     {
         let link = self.link().await?;
-        let suspicion = link.retired.clone().drop_guard();
+        let retire_on_drop = link.retired.clone().drop_guard();
         let outcome = request(&link.client).await.map_err(of_lease);
         if matches!(outcome, Ok(_) | Err(LeaseError::Gone(_))) {
-            suspicion.disarm();
+            retire_on_drop.disarm();
         }
         outcome
     }

@@ -5,10 +5,10 @@ use std::collections::hash_map;
 use etcd_client::{Compare, CompareOp, GetOptions, PutOptions, Txn, TxnOp, TxnOpResponse};
 
 use super::error::malformed;
-use super::layout::{Entry, Value, encode};
-use super::lease::Shared;
-use super::store::{as_read, revision};
-use super::turns::{Line, Waiter};
+use super::keyspace::{as_read, revision};
+use super::layout::{StoredEntry, Value, encode};
+use super::shared::Shared;
+use super::turns::{Waiter, Waiters};
 use crate::Result;
 use crate::backend::{Action, LeaseError, LeaseResult, Op, Reply, poll};
 
@@ -23,8 +23,8 @@ pub(super) async fn run(shared: &Shared, ops: &[Op]) -> LeaseResult<Vec<Reply>> 
     let mut state = shared.state.lock();
     for (op, reply) in ops.iter().zip(&replies) {
         match reply {
-            Reply::Granted(_) => state.slots.set_granted(&op.name, op.grant),
-            Reply::Absent => state.slots.vacate(&op.name, op.grant),
+            Reply::Granted(_) => state.keys.set_granted(&op.name, op.grant),
+            Reply::Absent => state.keys.vacate(&op.name, op.grant),
             _ => {}
         }
         shared.announce(&mut state, &op.name);
@@ -35,7 +35,7 @@ pub(super) async fn run(shared: &Shared, ops: &[Op]) -> LeaseResult<Vec<Reply>> 
 
 async fn delete(shared: &Shared, key: &str) -> LeaseResult<Vec<Reply>> {
     let seen = shared.state.lock().revision;
-    let deletion = shared.store.connection.call(|client| {
+    let deletion = shared.keyspace.connection.call(|client| {
         let mut kv = client.kv_client();
         async move { kv.delete(key, None).await }
     });
@@ -64,7 +64,7 @@ async fn transact(shared: &Shared, ops: &[Op], keys: &[Option<String>]) -> Lease
             (Action::Release, Some(_)) => outcome.next().map(|_| Reply::Absent)?,
             // It landed after the client had given it up, so its key has to be looked for.
             (Action::Release, None) => {
-                shared.store.remove(&op.name, op.grant).await.map(|_| Reply::Absent)?
+                shared.keyspace.remove(&op.name, op.grant).await.map(|_| Reply::Absent)?
             }
             (_, None) => Reply::Absent,
         });
@@ -72,7 +72,7 @@ async fn transact(shared: &Shared, ops: &[Op], keys: &[Option<String>]) -> Lease
     Ok(replies)
 }
 
-/// Retires the spellings of an exchange's keys if it fails or is dropped, as it may yet land.
+/// Retires an exchange's keys if it fails or is dropped, as it may yet land.
 struct Flight<'a> {
     shared: &'a Shared,
     answered: bool,
@@ -81,21 +81,21 @@ struct Flight<'a> {
 impl Drop for Flight<'_> {
     fn drop(&mut self) {
         if !self.answered {
-            self.shared.state.lock().slots.start_era();
+            self.shared.state.lock().keys.next_generation();
         }
     }
 }
 
-/// Returns the entry's key, unless the lease has no record of it.
+/// Returns the entry's key, unless the lease does not know it.
 fn prepare(shared: &Shared, Op { action, name, grant, .. }: &Op) -> Option<String> {
     let mut state = shared.state.lock();
     if matches!(action, Action::Join | Action::Try) {
-        state.slots.occupy(name, *grant);
-    } else if let Some(line) = state.lines.get_mut(name) {
+        state.keys.occupy(name, *grant);
+    } else if let Some(waiters) = state.waiting.get_mut(name) {
         // The watch must not grant one number while a check settles on another.
-        line.remove(*grant);
+        waiters.remove(*grant);
     }
-    Some(shared.store.layout.queue(name) + &state.slots.suffix(name, *grant)?)
+    Some(shared.keyspace.layout.queue(name) + &state.keys.suffix(name, *grant)?)
 }
 
 /// Sends the ops on condition that the issuer is as last read, and again if it was not.
@@ -121,20 +121,20 @@ async fn commit<'a>(
             return Ok(Outcome { shared, revision: seen, offset: issuer.offset, replies });
         }
         let txn = Txn::new().when([issuer.unchanged]).and_then(requests);
-        let reply = shared.store.connection.txn(txn).await?;
+        let reply = shared.keyspace.connection.txn(txn).await?;
         let revision = revision(&reply)?;
         note_revision(shared, seen, revision)?;
         if reply.succeeded() {
             let replies = reply.op_responses().into_iter();
             return Ok(Outcome { shared, revision, offset: issuer.offset, replies });
         }
-        let (issuer, _) = shared.store.issuer().await?;
+        let (issuer, _) = shared.keyspace.issuer().await?;
         shared.state.lock().issuer = issuer;
     }
 }
 
 fn translate(shared: &Shared, op: &Op, key: &str, offset: i64, requests: &mut Vec<TxnOp>) {
-    let queue = || shared.store.layout.queue(&op.name);
+    let queue = || shared.keyspace.layout.queue(&op.name);
     let read_queue = |options: GetOptions| TxnOp::get(queue(), Some(options.with_prefix()));
     let create = || {
         let holder = shared.terms.holder.with_label(op.label.as_deref());
@@ -199,7 +199,7 @@ impl Outcome<'_> {
     async fn checked(&mut self, op: &Op) -> LeaseResult<Reply> {
         let (own, queue) = (as_read(self.replies.next())?, as_read(self.replies.next())?);
         let Some(stored) = own.kvs().first() else { return Ok(Reply::Absent) };
-        let entry = self.shared.store.layout.entry(stored)?;
+        let entry = self.shared.keyspace.layout.entry(stored)?;
         if entry.grant != op.grant {
             return Err(restored());
         }
@@ -207,7 +207,7 @@ impl Outcome<'_> {
         let current = entry.value.offset >= self.offset;
         if ahead > 0 {
             Ok(self.wait(op, entry.created, ahead, current.then(|| entry.number())))
-        } else if current || self.shared.state.lock().slots.is_granted(&op.name, op.grant) {
+        } else if current || self.shared.state.lock().keys.is_granted(&op.name, op.grant) {
             Ok(Reply::Granted(entry.number()))
         } else {
             self.renumber(entry).await
@@ -215,27 +215,27 @@ impl Outcome<'_> {
     }
 
     /// Grants an entry that waited through a raise, once its key says which number it got.
-    async fn renumber(&self, mut entry: Entry) -> LeaseResult<Reply> {
+    async fn renumber(&self, mut entry: StoredEntry) -> LeaseResult<Reply> {
         entry.value.offset = self.offset;
         let on_lease = PutOptions::new().with_lease(self.shared.id);
         let rewrite = Txn::new()
             .when([Compare::mod_revision(&*entry.key, CompareOp::Equal, entry.modified)])
             .and_then([TxnOp::put(&*entry.key, encode(&entry.value), Some(on_lease))]);
-        let rewritten = self.shared.store.connection.txn(rewrite).await?.succeeded();
+        let rewritten = self.shared.keyspace.connection.txn(rewrite).await?.succeeded();
         Ok(if rewritten { Reply::Granted(entry.number()) } else { Reply::Again })
     }
 
     fn wait(&self, op: &Op, created: i64, ahead: usize, number: Option<i64>) -> Reply {
         let mut state = self.shared.state.lock();
-        let line = match state.lines.entry(op.name.clone()) {
-            hash_map::Entry::Occupied(line) => line.into_mut(),
-            hash_map::Entry::Vacant(line) => {
-                self.shared.new_line.notify_one();
-                line.insert(Line::default())
+        let waiters = match state.waiting.entry(op.name.clone()) {
+            hash_map::Entry::Occupied(waiters) => waiters.into_mut(),
+            hash_map::Entry::Vacant(waiters) => {
+                self.shared.newly_waiting.notify_one();
+                waiters.insert(Waiters::default())
             }
         };
         let (grant, as_of) = (op.grant, self.revision);
-        line.add(Waiter { grant, created, as_of, ahead: Some(ahead), number });
+        waiters.add(Waiter { grant, created, as_of, ahead: Some(ahead), number });
         let places = u32::try_from(ahead).unwrap_or(u32::MAX);
         Reply::Waiting { recheck: poll::with_news_and_costly_checks(self.shared.ttl, places) }
     }

@@ -2,7 +2,7 @@
 
 use etcd_client::{Compare, CompareOp, GetOptions, Txn, TxnOp};
 
-use super::store::Store;
+use super::keyspace::Keyspace;
 use crate::{ErrorKind, Finding, Result};
 
 /// etcd's default storage quota. Before 3.6 it does not report the real one.
@@ -11,10 +11,10 @@ const DEFAULT_QUOTA: i64 = 2 << 30;
 /// More than a few minutes of heavy use, and at some hundred bytes each well within that quota.
 const LONG_HISTORY: i64 = 1_000_000;
 
-pub(super) async fn check(store: &Store) -> Result<Vec<Finding>> {
-    let (_, revision) = store.issuer().await?;
-    let mut findings = vec![privileges(store).await?, compaction(store, revision).await?];
-    match cluster(store).await {
+pub(super) async fn check(keyspace: &Keyspace) -> Result<Vec<Finding>> {
+    let (_, revision) = keyspace.issuer().await?;
+    let mut findings = vec![privileges(keyspace).await?, compaction(keyspace, revision).await?];
+    match cluster(keyspace).await {
         Ok(more) => findings.extend(more),
         Err(error) if error.kind() == ErrorKind::Invalid => findings.push(Finding::warning(
             "replicas",
@@ -26,14 +26,14 @@ pub(super) async fn check(store: &Store) -> Result<Vec<Finding>> {
     Ok(findings)
 }
 
-async fn privileges(store: &Store) -> Result<Finding> {
-    let root = store.layout.root();
+async fn privileges(keyspace: &Keyspace) -> Result<Finding> {
+    let root = keyspace.layout.root();
     // etcd checks the privileges for a branch that it does not take, too.
     let all = etcd_client::DeleteOptions::new().with_prefix().with_prev_key();
     let never = Txn::new()
         .when([Compare::version(root, CompareOp::Less, 0)])
         .and_then([TxnOp::delete(root, Some(all))]);
-    match store.connection.repeatable(never).await {
+    match keyspace.connection.repeatable(never).await {
         Ok(_) => Ok(Finding::ok("privileges", format!("may read and write {root}"))),
         Err(error) if error.kind() == ErrorKind::Invalid => Ok(Finding::problem(
             "privileges",
@@ -44,12 +44,12 @@ async fn privileges(store: &Store) -> Result<Finding> {
     }
 }
 
-async fn compaction(store: &Store, revision: i64) -> Result<Finding> {
-    let is_long = store.connection.call(|client| {
+async fn compaction(keyspace: &Keyspace, revision: i64) -> Result<Finding> {
+    let is_long = keyspace.connection.call(|client| {
         let (mut kv, old) = (client.kv_client(), revision - LONG_HISTORY);
         let then = GetOptions::new().with_revision(old);
         // Reading a compacted revision is an error.
-        async move { Ok(old > 0 && kv.get(store.layout.issuer(), Some(then)).await.is_ok()) }
+        async move { Ok(old > 0 && kv.get(keyspace.layout.issuer(), Some(then)).await.is_ok()) }
     });
     Ok(match is_long.await? {
         false => Finding::ok("compaction", format!("under {LONG_HISTORY} revisions are kept")),
@@ -61,8 +61,8 @@ async fn compaction(store: &Store, revision: i64) -> Result<Finding> {
     })
 }
 
-async fn cluster(store: &Store) -> Result<[Finding; 3]> {
-    let asked = store.connection.call(|client| {
+async fn cluster(keyspace: &Keyspace) -> Result<[Finding; 3]> {
+    let asked = keyspace.connection.call(|client| {
         let mut client = client.clone();
         async move { Ok((client.status().await?, client.member_list().await?)) }
     });

@@ -6,7 +6,7 @@ use etcd_client::KeyValue;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use crate::backend::{Record, Scope};
+use crate::backend::{Entry, Scope};
 use crate::{Error, GrantId, Holder, Name, Namespace, Result};
 
 const FORMAT: u32 = 1;
@@ -47,10 +47,10 @@ impl Layout {
         str::from_utf8(key).ok()?.strip_prefix(&self.locks)?.split_once('\0')
     }
 
-    pub fn entry(&self, stored: &KeyValue) -> Result<Entry> {
+    pub fn entry(&self, stored: &KeyValue) -> Result<StoredEntry> {
         let (name, _) = self.split(stored.key()).ok_or_else(|| foreign(stored))?;
         let value: Value = decode(stored)?;
-        Ok(Entry {
+        Ok(StoredEntry {
             key: stored.key().to_vec(),
             name: Name::new(name).map_err(|_| foreign(stored))?,
             grant: value.grant.parse().map_err(|_| foreign(stored))?,
@@ -96,7 +96,7 @@ impl Value {
 }
 
 /// An entry as it was read.
-pub(super) struct Entry {
+pub(super) struct StoredEntry {
     pub key: Vec<u8>,
     pub name: Name,
     pub grant: GrantId,
@@ -105,13 +105,13 @@ pub(super) struct Entry {
     pub value: Value,
 }
 
-impl Entry {
+impl StoredEntry {
     pub fn number(&self) -> i64 {
         self.created.saturating_add(self.value.offset)
     }
 
-    pub fn into_record(self, holds: bool) -> Record {
-        Record {
+    pub fn into_entry(self, holds: bool) -> Entry {
+        Entry {
             number: Some(self.number()),
             age: now().saturating_sub(Duration::from_millis(self.value.joined)),
             name: self.name,

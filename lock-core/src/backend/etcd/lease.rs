@@ -11,9 +11,9 @@ use tokio::sync::Notify;
 use tonic::Code;
 
 use super::error::lease_gone;
-use super::slots::Slots;
-use super::store::{MAX_TXN_OPS, Reading, Store, as_read};
-use super::turns::{Line, Turn};
+use super::keys::Keys;
+use super::keyspace::{Keyspace, MAX_TXN_OPS, as_read};
+use super::shared::{Shared, State};
 use super::{exchange, watch};
 use crate::backend::{Lease, LeaseResult, Limits, Op, Reply, Scope, Terms};
 use crate::{GrantId, Name, Result};
@@ -22,62 +22,28 @@ pub(super) struct EtcdLease {
     shared: Arc<Shared>,
 }
 
-/// What the lease's requests and its watch have in common.
-pub(super) struct Shared {
-    pub store: Arc<Store>,
-    pub id: i64,
-    pub ttl: Duration,
-    pub terms: Terms,
-    pub state: Mutex<State>,
-    pub new_line: Notify,
-}
-
-pub(super) struct State {
-    pub slots: Slots,
-    /// The names that are watched, or soon will be.
-    pub lines: HashMap<Name, Line>,
-    /// As last read. Each exchange checks that it still holds.
-    pub issuer: Reading,
-    /// The highest that any exchange has seen.
-    pub revision: i64,
-}
-
-impl Shared {
-    /// Tells the client if its oldest waiter for `name` has the lock, or should ask.
-    pub fn announce(&self, state: &mut State, name: &Name) {
-        match state.lines.get_mut(name).and_then(Line::turn) {
-            Some(Turn::Granted(grant, number)) => {
-                state.slots.set_granted(name, grant);
-                self.terms.notifier.granted(grant, number);
-            }
-            Some(Turn::Unsure(grant)) => self.terms.notifier.wake(grant),
-            None => {}
-        }
-    }
-}
-
 impl EtcdLease {
-    pub async fn grant(store: Arc<Store>, terms: Terms) -> Result<Self> {
-        let (issuer, revision) = store.issuer().await?;
+    pub async fn grant(keyspace: Arc<Keyspace>, terms: Terms) -> Result<Self> {
+        let (issuer, revision) = keyspace.issuer().await?;
         // Random, because a wiped server could give a number of its own choosing out again.
         let id = (terms.id as i64 & i64::MAX).max(1);
         let seconds = terms.ttl.as_secs_f64().ceil() as i64;
-        let granted = store.connection.call(|client| {
+        let granted = keyspace.connection.call(|client| {
             let mut leases = client.lease_client();
             async move { leases.grant(seconds, Some(LeaseGrantOptions::new().with_id(id))).await }
         });
         let ttl = Duration::from_secs(granted.await?.ttl().try_into().unwrap_or(0));
-        let state = State { slots: Slots::new(id), lines: HashMap::new(), issuer, revision };
-        let (state, new_line) = (Mutex::new(state), Notify::new());
-        let shared = Arc::new(Shared { store, id, ttl, terms, state, new_line });
+        let state = State { keys: Keys::new(id), waiting: HashMap::new(), issuer, revision };
+        let (state, newly_waiting) = (Mutex::new(state), Notify::new());
+        let shared = Arc::new(Shared { keyspace, id, ttl, terms, state, newly_waiting });
         let watched = shared.clone();
         shared.terms.tasks.spawn(async move { watch::run(&watched).await });
         Ok(Self { shared })
     }
 
     async fn keys(&self) -> LeaseResult<Vec<Vec<u8>>> {
-        let Shared { store, id, .. } = &*self.shared;
-        let listed = store.connection.call(|client| {
+        let Shared { keyspace, id, .. } = &*self.shared;
+        let listed = keyspace.connection.call(|client| {
             let mut leases = client.lease_client();
             async move {
                 let with_keys = LeaseTimeToLiveOptions::new().with_keys();
@@ -94,7 +60,7 @@ impl EtcdLease {
             Some(lease) => Ok(lease.keys().to_vec()),
             // The driver caps that reply at 4 MiB. A range read has no such cap.
             None => {
-                let all = store.scan(Scope::Prefix(""), GetOptions::new()).await?;
+                let all = keyspace.scan(Scope::Prefix(""), GetOptions::new()).await?;
                 let ours = all.into_iter().filter(|stored| stored.lease() == *id);
                 Ok(ours.map(|stored| stored.into_key_value().0).collect())
             }
@@ -114,7 +80,7 @@ impl Lease for EtcdLease {
     }
 
     async fn renew(&self) -> LeaseResult<()> {
-        let renewal = self.shared.store.connection.call(|client| {
+        let renewal = self.shared.keyspace.connection.call(|client| {
             let mut leases = client.lease_client();
             // Opening the stream renews once and awaits the answer.
             async move { leases.keep_alive(self.shared.id).await }
@@ -122,7 +88,7 @@ impl Lease for EtcdLease {
         renewal.await?;
         // A leader renews without asking its followers, also while it is cut off or its disk has
         // stalled and they elect another, who lets the lease expire. A read takes a quorum.
-        self.shared.store.issuer().await?;
+        self.shared.keyspace.issuer().await?;
         Ok(())
     }
 
@@ -131,21 +97,21 @@ impl Lease for EtcdLease {
     }
 
     async fn entries(&self) -> LeaseResult<Vec<(Name, GrantId)>> {
-        let Shared { store, state, .. } = &*self.shared;
+        let Shared { keyspace, state, .. } = &*self.shared;
         let (mut entries, mut strays) = (Vec::new(), Vec::new());
         for key in self.keys().await? {
-            let Some((name, suffix)) = store.layout.split(&key) else { continue };
+            let Some((name, suffix)) = keyspace.layout.split(&key) else { continue };
             let Ok(name) = Name::new(name) else { continue };
-            match state.lock().slots.occupant(&name, suffix) {
+            match state.lock().keys.occupant(&name, suffix) {
                 Some(grant) => entries.push((name, grant)),
                 None => strays.push(TxnOp::get(key, None)),
             }
         }
         // These landed late, or were released a moment ago. Only their values name their grants.
         for reads in strays.chunks(MAX_TXN_OPS) {
-            for read in store.connection.txn(Txn::new().and_then(reads)).await?.op_responses() {
+            for read in keyspace.connection.txn(Txn::new().and_then(reads)).await?.op_responses() {
                 for stored in as_read(Some(read))?.kvs() {
-                    let entry = store.layout.entry(stored)?;
+                    let entry = keyspace.layout.entry(stored)?;
                     entries.push((entry.name, entry.grant));
                 }
             }
@@ -154,7 +120,7 @@ impl Lease for EtcdLease {
     }
 
     async fn close(&self) -> LeaseResult<()> {
-        let revocation = self.shared.store.connection.call(|client| {
+        let revocation = self.shared.keyspace.connection.call(|client| {
             let mut leases = client.lease_client();
             async move { leases.revoke(self.shared.id).await }
         });

@@ -7,10 +7,11 @@ mod connection;
 mod error;
 mod exchange;
 mod health;
+mod keys;
+mod keyspace;
 mod layout;
 mod lease;
-mod slots;
-mod store;
+mod shared;
 mod turns;
 mod watch;
 
@@ -20,10 +21,10 @@ use async_trait::async_trait;
 use etcd_client::{Client, DeleteOptions, Txn, TxnOp};
 
 use self::connection::{Connection, Target};
+use self::keyspace::Keyspace;
 use self::layout::Layout;
 use self::lease::EtcdLease;
-use self::store::Store;
-use super::{Backend, Lease, Record, Scope, Terms};
+use super::{Backend, Entry, Lease, Scope, Terms};
 use crate::{Finding, GrantId, Name, Namespace, Result, Source, Url};
 
 pub(crate) async fn connect(url: &Url, namespace: Namespace) -> Result<Arc<dyn Backend>> {
@@ -40,12 +41,12 @@ impl Source for Client {
 
 async fn start(target: Target, namespace: &Namespace) -> Result<Arc<dyn Backend>> {
     let layout = Layout::new(namespace);
-    let store = Store { connection: Connection::new(target, layout.issuer()), layout };
-    store.issuer().await?;
-    Ok(Arc::new(Etcd(Arc::new(store))))
+    let keyspace = Keyspace { connection: Connection::new(target, layout.issuer()), layout };
+    keyspace.issuer().await?;
+    Ok(Arc::new(Etcd(Arc::new(keyspace))))
 }
 
-struct Etcd(Arc<Store>);
+struct Etcd(Arc<Keyspace>);
 
 #[async_trait]
 impl Backend for Etcd {
@@ -53,10 +54,10 @@ impl Backend for Etcd {
         Ok(Box::new(EtcdLease::grant(self.0.clone(), terms).await?))
     }
 
-    async fn inspect(&self, scope: Scope<'_>) -> Result<Vec<Record>> {
+    async fn inspect(&self, scope: Scope<'_>) -> Result<Vec<Entry>> {
         let queues = self.0.queues(scope).await?;
         let places = queues.into_iter().flat_map(|queue| queue.into_iter().enumerate());
-        Ok(places.map(|(place, entry)| entry.into_record(place == 0)).collect())
+        Ok(places.map(|(place, entry)| entry.into_entry(place == 0)).collect())
     }
 
     async fn remove(&self, name: &Name, grant: GrantId) -> Result<bool> {

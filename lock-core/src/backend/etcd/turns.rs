@@ -48,34 +48,34 @@ pub(super) enum Turn {
 
 /// One client's waiters for one name.
 #[derive(Default)]
-pub(super) struct Line {
+pub(super) struct Waiters {
     /// By create revision.
-    waiters: BTreeMap<i64, Waiter>,
+    by_age: BTreeMap<i64, Waiter>,
     /// `recent` has each deletion after this revision. `None` until the name is watched.
     since: Option<i64>,
     recent: VecDeque<Departure>,
     used: bool,
 }
 
-impl Line {
+impl Waiters {
     pub fn add(&mut self, mut waiter: Waiter) {
         if self.since.is_none_or(|since| waiter.as_of < since) {
             waiter.ahead = None;
         }
         self.recent.iter().for_each(|gone| waiter.note(*gone));
-        self.waiters.insert(waiter.created, waiter);
+        self.by_age.insert(waiter.created, waiter);
         self.used = true;
     }
 
     pub fn remove(&mut self, grant: GrantId) {
-        self.waiters.retain(|_, waiter| waiter.grant != grant);
+        self.by_age.retain(|_, waiter| waiter.grant != grant);
     }
 
     /// Starts over, with a watch that reports all that follows `since`, or with none.
     pub fn restart(&mut self, since: Option<i64>) {
         self.since = since;
         self.recent.clear();
-        for waiter in self.waiters.values_mut() {
+        for waiter in self.by_age.values_mut() {
             waiter.ahead = None;
         }
     }
@@ -85,7 +85,7 @@ impl Line {
         // A deletion that was counted twice would grant the lock too early.
         let counted = self.recent.back().map(|gone| gone.revision);
         for gone in departures.into_iter().filter(|gone| Some(gone.revision) > counted) {
-            self.waiters.values_mut().for_each(|waiter| waiter.note(gone));
+            self.by_age.values_mut().for_each(|waiter| waiter.note(gone));
             self.recent.push_back(gone);
             if self.recent.len() > RECENT {
                 self.since = self.recent.pop_front().map(|oldest| oldest.revision);
@@ -96,7 +96,7 @@ impl Line {
     /// The news for the oldest waiter. The others cannot be granted before it has left.
     pub fn turn(&mut self) -> Option<Turn> {
         self.since?;
-        let oldest = self.waiters.first_entry()?;
+        let oldest = self.by_age.first_entry()?;
         match *oldest.get() {
             Waiter { ahead: Some(1..), .. } => None,
             Waiter { ahead: Some(0), number: Some(number), .. } => {
@@ -108,7 +108,7 @@ impl Line {
 
     /// Whether anyone has waited since the last call.
     pub fn was_used(&mut self) -> bool {
-        std::mem::replace(&mut self.used, !self.waiters.is_empty())
+        std::mem::replace(&mut self.used, !self.by_age.is_empty())
     }
 }
 
@@ -127,43 +127,43 @@ mod tests {
         Departure { revision, created, rewritten: false }
     }
 
-    fn watched_since(revision: i64) -> Line {
-        let mut line = Line::default();
-        line.restart(Some(revision));
-        line
+    fn watched_since(revision: i64) -> Waiters {
+        let mut waiters = Waiters::default();
+        waiters.restart(Some(revision));
+        waiters
     }
 
     #[test]
     fn only_older_entries_that_left_after_the_join_count_and_each_once() {
-        let mut line = watched_since(1);
-        line.observe([gone(6, 7), gone(8, 11)]);
-        line.add(third());
-        line.observe([gone(8, 11), gone(12, 13)]);
-        assert_eq!(line.turn(), None);
-        line.observe([gone(9, 14)]);
-        assert_eq!(line.turn(), Some(Turn::Granted(ME, 110)));
+        let mut waiters = watched_since(1);
+        waiters.observe([gone(6, 7), gone(8, 11)]);
+        waiters.add(third());
+        waiters.observe([gone(8, 11), gone(12, 13)]);
+        assert_eq!(waiters.turn(), None);
+        waiters.observe([gone(9, 14)]);
+        assert_eq!(waiters.turn(), Some(Turn::Granted(ME, 110)));
     }
 
     #[test]
-    fn a_waiter_that_was_deleted_with_its_elders_is_not_granted() {
-        let mut line = watched_since(1);
-        line.add(third());
-        line.observe([gone(8, 11), gone(9, 11), gone(10, 11)]);
-        assert_eq!(line.turn(), Some(Turn::Unsure(ME)));
+    fn a_waiter_that_was_deleted_with_its_predecessors_is_not_granted() {
+        let mut waiters = watched_since(1);
+        waiters.add(third());
+        waiters.observe([gone(8, 11), gone(9, 11), gone(10, 11)]);
+        assert_eq!(waiters.turn(), Some(Turn::Unsure(ME)));
     }
 
     #[test]
-    fn a_rewritten_elder_sends_the_waiter_to_the_server() {
-        let mut line = watched_since(1);
-        line.add(third());
-        line.observe([Departure { rewritten: true, ..gone(8, 12) }, gone(9, 13)]);
-        assert_eq!(line.turn(), Some(Turn::Unsure(ME)));
+    fn a_rewritten_predecessor_sends_the_waiter_to_the_server() {
+        let mut waiters = watched_since(1);
+        waiters.add(third());
+        waiters.observe([Departure { rewritten: true, ..gone(8, 12) }, gone(9, 13)]);
+        assert_eq!(waiters.turn(), Some(Turn::Unsure(ME)));
     }
 
     #[test]
     fn a_watch_that_began_after_the_join_is_not_trusted() {
-        let mut line = watched_since(11);
-        line.add(third());
-        assert_eq!(line.turn(), Some(Turn::Unsure(ME)));
+        let mut waiters = watched_since(11);
+        waiters.add(third());
+        assert_eq!(waiters.turn(), Some(Turn::Unsure(ME)));
     }
 }

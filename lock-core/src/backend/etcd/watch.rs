@@ -11,7 +11,7 @@ use tokio::time::{MissedTickBehavior, interval, sleep};
 
 use super::connection::{Link, MAX_REPLY};
 use super::error::classify;
-use super::lease::Shared;
+use super::shared::Shared;
 use super::turns::Departure;
 use crate::{Error, Name, Result};
 
@@ -25,15 +25,15 @@ type Watches = Mutex<HashMap<i64, Name>>;
 
 pub(super) async fn run(shared: &Shared) {
     loop {
-        while shared.state.lock().lines.is_empty() {
-            shared.new_line.notified().await;
+        while shared.state.lock().waiting.is_empty() {
+            shared.newly_waiting.notified().await;
         }
         let Err(error) = follow(shared).await;
         tracing::debug!(%error, "the etcd watch ended");
         // No watch is resumed: the revisions that it missed may be compacted, or of another past.
-        shared.state.lock().lines.retain(|_, line| {
-            line.restart(None);
-            line.was_used()
+        shared.state.lock().waiting.retain(|_, waiters| {
+            waiters.restart(None);
+            waiters.was_used()
         });
         sleep(REOPEN_PAUSE).await;
     }
@@ -41,17 +41,17 @@ pub(super) async fn run(shared: &Shared) {
 
 /// Sets no deadline: if the member goes silent, the next renewal retires the link.
 async fn follow(shared: &Shared) -> Result<Infallible> {
-    let link = shared.store.connection.link().await?;
+    let link = shared.keyspace.connection.link().await?;
     let followed = link.retired.run_until_cancelled(stream(shared, &link)).await;
     followed.unwrap_or_else(|| Err(Error::unavailable("its connection was given up")))
 }
 
 async fn stream(shared: &Shared, link: &Link) -> Result<Infallible> {
     // A stream keeps the login that it was opened with. A read renews one that has expired.
-    shared.store.issuer().await?;
+    shared.keyspace.issuer().await?;
     let mut client = link.client.watch_client().max_decoding_message_size(MAX_REPLY);
     // The driver opens no stream without a first watch. This one stays silent, and gets id 0.
-    let opened = client.watch(shared.store.layout.root(), None).await;
+    let opened = client.watch(shared.keyspace.layout.root(), None).await;
     let (requests, mut messages) = opened.map_err(classify)?.split();
     let watches = Watches::default();
     let listen = async {
@@ -66,7 +66,7 @@ async fn stream(shared: &Shared, link: &Link) -> Result<Infallible> {
     }
 }
 
-/// Keeps one watch for each line.
+/// Keeps one watch for each name that is waited for.
 async fn subscribe(
     shared: &Shared,
     watches: &Watches,
@@ -77,7 +77,7 @@ async fn subscribe(
     let mut sweep = interval(LINGER);
     sweep.set_missed_tick_behavior(MissedTickBehavior::Delay);
     loop {
-        let new: Vec<_> = (shared.state.lock().lines.keys())
+        let new: Vec<_> = (shared.state.lock().waiting.keys())
             .filter(|name| !watched.contains(*name))
             .cloned()
             .collect();
@@ -89,16 +89,20 @@ async fn subscribe(
                 .with_prefix()
                 .with_filters([WatchFilterType::NoPut])
                 .with_prev_key();
-            let queue = shared.store.layout.queue(&name);
+            let queue = shared.keyspace.layout.queue(&name);
             watches.lock().insert(last_id, name.clone());
             watched.insert(name);
             requests.watch(queue, Some(options)).await.map_err(classify)?;
         }
         tokio::select! {
-            () = shared.new_line.notified() => continue,
+            () = shared.newly_waiting.notified() => continue,
             _ = sweep.tick() => {}
         }
-        shared.state.lock().lines.retain(|name, line| line.was_used() || !watched.remove(name));
+        shared
+            .state
+            .lock()
+            .waiting
+            .retain(|name, waiters| waiters.was_used() || !watched.remove(name));
         let idle: Vec<_> = watches.lock().extract_if(|_, name| !watched.contains(name)).collect();
         for (id, _) in idle {
             requests.cancel(id).await.map_err(classify)?;
@@ -116,12 +120,12 @@ fn deliver(shared: &Shared, watches: &Watches, message: &WatchResponse) -> Resul
     let departures = departures.ok_or_else(|| Error::unavailable("its past was compacted"))?;
     let mut state = shared.state.lock();
     if let Some(name) = name
-        && let Some(line) = state.lines.get_mut(&name)
+        && let Some(waiters) = state.waiting.get_mut(&name)
     {
         if message.created() {
-            line.restart(message.header().map(|header| header.revision()));
+            waiters.restart(message.header().map(|header| header.revision()));
         }
-        line.observe(departures);
+        waiters.observe(departures);
         shared.announce(&mut state, &name);
     }
     Ok(())

@@ -10,7 +10,7 @@ use async_trait::async_trait;
 use parking_lot::{MappedMutexGuard, Mutex, MutexGuard};
 
 use self::queues::Queues;
-use super::{Backend, Lease, LeaseResult, Limits, Op, Record, Reply, Scope, Terms};
+use super::{Backend, Entry, Lease, LeaseResult, Limits, Op, Reply, Scope, Terms};
 use crate::{Finding, GrantId, Name, Namespace, Result, Source};
 
 /// A lock service inside this process, for unit tests. It runs on tokio's clock, so a paused test
@@ -95,7 +95,7 @@ impl Backend for MemoryBackend {
         Ok(Box::new(lease))
     }
 
-    async fn inspect(&self, scope: Scope<'_>) -> Result<Vec<Record>> {
+    async fn inspect(&self, scope: Scope<'_>) -> Result<Vec<Entry>> {
         Ok(self.queues().inspect(scope))
     }
 

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use crate::backend::{Action, LeaseError, LeaseResult, Op, Record, Reply, Scope, Terms};
+use crate::backend::{Action, Entry, LeaseError, LeaseResult, Op, Reply, Scope, Terms};
 use crate::{GrantId, Name};
 
 /// The state of one namespace. The head of each queue holds its lock.
@@ -12,7 +12,7 @@ use crate::{GrantId, Name};
 pub(super) struct Queues {
     pub issued: i64,
     leases: BTreeMap<u128, LeaseState>,
-    queues: BTreeMap<Name, VecDeque<Entry>>,
+    queues: BTreeMap<Name, VecDeque<Queued>>,
 }
 
 struct LeaseState {
@@ -20,7 +20,7 @@ struct LeaseState {
     expires: Instant,
 }
 
-struct Entry {
+struct Queued {
     grant: GrantId,
     lease: u128,
     number: Option<i64>,
@@ -54,9 +54,9 @@ impl Queues {
         Ok(mine.map(|(name, entry)| (name.clone(), entry.grant)).collect())
     }
 
-    pub fn inspect(&self, scope: Scope<'_>) -> Vec<Record> {
-        let record = |(name, entry): (&Name, &Entry)| {
-            Some(Record {
+    pub fn inspect(&self, scope: Scope<'_>) -> Vec<Entry> {
+        let describe = |(name, entry): (&Name, &Queued)| {
+            Some(Entry {
                 name: name.clone(),
                 grant: entry.grant,
                 holds: entry.number.is_some(),
@@ -70,7 +70,7 @@ impl Queues {
                 age: entry.since.elapsed(),
             })
         };
-        self.all().filter(|(name, _)| scope.covers(name)).filter_map(record).collect()
+        self.all().filter(|(name, _)| scope.covers(name)).filter_map(describe).collect()
     }
 
     pub fn apply(
@@ -83,7 +83,7 @@ impl Queues {
             Action::Try if self.queues.contains_key(name) => {}
             Action::Try | Action::Join => {
                 let (since, label) = (Instant::now(), label.clone());
-                let entry = Entry { grant: *grant, lease, number: None, since, label };
+                let entry = Queued { grant: *grant, lease, number: None, since, label };
                 self.queues.entry(name.clone()).or_default().push_back(entry);
                 self.promote(name);
             }
@@ -108,7 +108,7 @@ impl Queues {
         true
     }
 
-    fn remove(&mut self, name: &Name, grant: GrantId) -> Option<Entry> {
+    fn remove(&mut self, name: &Name, grant: GrantId) -> Option<Queued> {
         let queue = self.queues.get_mut(name)?;
         let entry = queue.remove(queue.iter().position(|entry| entry.grant == grant)?);
         self.hand_over(name);
@@ -119,7 +119,7 @@ impl Queues {
         let Some(queue) = self.queues.get(name) else { return Reply::Absent };
         match queue.iter().rfind(|entry| entry.grant == grant) {
             None => Reply::Absent,
-            Some(Entry { number: Some(number), .. }) => Reply::Granted(*number),
+            Some(Queued { number: Some(number), .. }) => Reply::Granted(*number),
             // Leases are swept on demand, so come back when one could have run out. The holder's
             // is not enough: it may release to a dead waiter.
             Some(_) => {
@@ -167,7 +167,7 @@ impl Queues {
         self.leases.get_mut(&id).ok_or_else(|| LeaseError::gone("the lease has ended"))
     }
 
-    fn all(&self) -> impl Iterator<Item = (&Name, &Entry)> {
+    fn all(&self) -> impl Iterator<Item = (&Name, &Queued)> {
         self.queues.iter().flat_map(|(name, queue)| queue.iter().map(move |entry| (name, entry)))
     }
 }

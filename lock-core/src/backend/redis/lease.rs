@@ -10,9 +10,9 @@ use redis::{Cmd, RedisWrite};
 use tokio::time::Instant;
 
 use super::error::{of_lease, parse};
-use super::lane::Lane;
 use super::listener::Listener;
 use super::primary::Primary;
+use super::runner::Runner;
 use super::scripts::{ENTRIES, EXCHANGE, OPEN, RENEW};
 use crate::backend::{Action, Lease, LeaseResult, Limits, Op, Reply, Terms, poll};
 use crate::{GrantId, Holder, Name, Result};
@@ -24,9 +24,9 @@ pub(super) struct RedisLease {
     holder: Holder,
     /// Whether any entry has had a label of its own, so that a release may have one to delete.
     uses_labels: AtomicBool,
-    work: Lane,
+    work: Runner,
     /// Apart from `work`, where a `WAIT` holds up everything behind it.
-    renewal: Lane,
+    renewal: Runner,
 }
 
 impl RedisLease {
@@ -36,8 +36,8 @@ impl RedisLease {
         let opened = Instant::now();
         let listener = Listener::new(primary, &id, notifier);
         let mut subscription = listener.subscribe().await?;
-        let lane = || Lane::beside(primary, &subscription);
-        let (work, renewal) = tokio::try_join!(lane(), lane())?;
+        let runner = || Runner::beside(primary, &subscription);
+        let (work, renewal) = tokio::try_join!(runner(), runner())?;
 
         let may_wait = primary.settings.replicas != Some(0);
         let args =

@@ -10,8 +10,8 @@ use tokio::sync::Notify;
 use tokio::time::{sleep, timeout};
 
 use super::error::classify;
-use super::lane::evaluate;
 use super::primary::{Connection, Primary};
+use super::runner::evaluate;
 use super::scripts::{NO_LEASE, SWEEP};
 use crate::backend::Notifier;
 use crate::timeouts::SERVER_TIMEOUT;
@@ -46,7 +46,7 @@ impl Listener {
 
     pub async fn run(self: Arc<Self>, mut connection: Connection) {
         loop {
-            let Err(error) = self.patrol(connection).await;
+            let Err(error) = self.sweep_and_confirm(connection).await;
             tracing::debug!(%error, "lost the subscription to Redis");
             connection = loop {
                 sleep(RECONNECT_PAUSE).await;
@@ -58,7 +58,7 @@ impl Listener {
         }
     }
 
-    async fn patrol(&self, mut connection: Connection) -> Result<Infallible> {
+    async fn sweep_and_confirm(&self, mut connection: Connection) -> Result<Infallible> {
         loop {
             while bounded(self.sweep(&mut connection)).await? {}
             _ = timeout(ROUND, self.disconnected.notified()).await;

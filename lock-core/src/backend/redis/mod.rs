@@ -6,12 +6,12 @@
 
 mod check;
 mod error;
-mod lane;
 mod lease;
 mod listener;
 mod primary;
 mod probe;
 mod replicas;
+mod runner;
 mod scripts;
 mod settings;
 mod topology;
@@ -25,13 +25,13 @@ use redis::AsyncConnectionConfig;
 use redis::sentinel::SentinelClient;
 
 use self::error::{classify, parse};
-use self::lane::Lane;
 use self::lease::RedisLease;
 use self::primary::Primary;
+use self::runner::Runner;
 use self::scripts::{INSPECT, Keys, NO_LEASE, RAISE, REMOVE};
 use self::settings::Settings;
 use self::topology::Topology;
-use super::{Backend, Holder, Lease, Record, Scope, Terms};
+use super::{Backend, Entry, Holder, Lease, Scope, Terms};
 use crate::{Finding, GrantId, Name, Namespace, Result, Source, Url};
 
 pub(crate) fn from_url(url: &Url, namespace: &Namespace) -> Result<Arc<dyn Backend>> {
@@ -58,12 +58,12 @@ impl Source for SentinelClient {
 fn backend(settings: Settings, namespace: &Namespace) -> Arc<dyn Backend> {
     crate::crypto::ensure_provider();
     let primary = Arc::new(Primary::new(settings, Keys::new(namespace)));
-    Arc::new(Redis { admin: Lane::new(&primary), primary })
+    Arc::new(Redis { admin: Runner::new(&primary), primary })
 }
 
 struct Redis {
     primary: Arc<Primary>,
-    admin: Lane,
+    admin: Runner,
 }
 
 #[async_trait]
@@ -72,7 +72,7 @@ impl Backend for Redis {
         Ok(Box::new(RedisLease::open(&self.primary, terms).await?))
     }
 
-    async fn inspect(&self, scope: Scope<'_>) -> Result<Vec<Record>> {
+    async fn inspect(&self, scope: Scope<'_>) -> Result<Vec<Entry>> {
         let scope = match scope {
             Scope::Name(name) => ("name", name.as_str()),
             Scope::Prefix(prefix) => ("prefix", prefix),
@@ -85,7 +85,7 @@ impl Backend for Redis {
                 self.admin.run(&INSPECT, (NO_LEASE, cursor, scope)).await?;
             let fields: Vec<_> = page.split('\0').collect();
             for rows in fields.as_chunks::<5>().0.chunk_by(|[one, ..], [other, ..]| one == other) {
-                let queue = rows.iter().map(record).collect::<Result<Vec<_>>>()?;
+                let queue = rows.iter().map(entry).collect::<Result<Vec<_>>>()?;
                 queues.insert(queue[0].name.clone(), queue);
             }
             if next == 0 {
@@ -124,9 +124,9 @@ impl Backend for Redis {
     }
 }
 
-fn record([name, grant, number, age, holder]: &[&str; 5]) -> Result<Record> {
+fn entry([name, grant, number, age, holder]: &[&str; 5]) -> Result<Entry> {
     let holds = !number.is_empty();
-    Ok(Record {
+    Ok(Entry {
         name: parse(name)?,
         grant: parse(grant)?,
         holds,

@@ -163,7 +163,7 @@ impl Primary {
         Ok(wire)
     }
 
-    /// Clears up any doubt about the replicas, once a new lease has been written on `wire`.
+    /// Finds out whether the replicas count, once a new lease has been written on `wire`.
     pub async fn settle(
         &self,
         wire: &mut MultiplexedConnection,

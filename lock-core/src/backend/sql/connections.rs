@@ -17,7 +17,7 @@ use crate::{Error, ErrorKind, Result};
 const WORKERS: usize = 2;
 
 #[derive(Clone, Copy)]
-pub(super) enum Lane {
+pub(super) enum Purpose {
     Work,
     /// Has a connection to itself, so that no amount of work delays it.
     Renewal,
@@ -28,16 +28,16 @@ pub(super) struct Connections<D: Driver> {
     /// Whether missing tables and routines may be created.
     create: bool,
     has_labels: AtomicBool,
-    work: Slots<D::Connection>,
-    renewal: Slots<D::Connection>,
+    work: Pool<D::Connection>,
+    renewal: Pool<D::Connection>,
 }
 
-struct Slots<C> {
+struct Pool<C> {
     free: Semaphore,
     idle: Mutex<Vec<C>>,
 }
 
-impl<C> Slots<C> {
+impl<C> Pool<C> {
     fn new(most: usize, idle: Vec<C>) -> Self {
         Self { free: Semaphore::new(most), idle: Mutex::new(idle) }
     }
@@ -55,7 +55,7 @@ impl<D: Driver> Connections<D> {
     pub async fn open(driver: D, create: bool) -> Result<Self> {
         let mut first = driver.connect().await?;
         let has_labels = prepare(&driver, &mut first, create).await?.into();
-        let (work, renewal) = (Slots::new(WORKERS, vec![first]), Slots::new(1, vec![]));
+        let (work, renewal) = (Pool::new(WORKERS, vec![first]), Pool::new(1, vec![]));
         Ok(Self { driver, create, has_labels, work, renewal })
     }
 
@@ -80,20 +80,18 @@ impl<D: Driver> Connections<D> {
     }
 
     /// Runs a statement at most once.
-    pub async fn run(&self, lane: Lane, sql: &str, args: &[Arg<'_>]) -> Result<Vec<D::Row>> {
-        let slots = self.slots(lane);
-        let _slot = slots.free.acquire().await;
-        let mut connection = slots.take(&self.driver).await?;
+    pub async fn run(&self, purpose: Purpose, sql: &str, args: &[Arg<'_>]) -> Result<Vec<D::Row>> {
+        let pool = self.pool(purpose);
+        let _permit = pool.free.acquire().await;
+        let mut connection = pool.take(&self.driver).await?;
         let rows = match self.driver.run(&mut connection, sql, args).await {
             Err(error) => Err(self.mend(&mut connection, error).await),
             rows => rows,
         };
         match rows.as_ref().map_err(Error::kind) {
-            Ok(_) | Err(ErrorKind::Busy | ErrorKind::Conflict) => {
-                slots.idle.lock().push(connection)
-            }
+            Ok(_) | Err(ErrorKind::Busy | ErrorKind::Conflict) => pool.idle.lock().push(connection),
             // After a restart or a failover its neighbours are no better.
-            Err(_) => slots.idle.lock().clear(),
+            Err(_) => pool.idle.lock().clear(),
         }
         rows
     }
@@ -102,16 +100,16 @@ impl<D: Driver> Connections<D> {
     /// had to be put back.
     pub async fn run_repeatable(
         &self,
-        lane: Lane,
+        purpose: Purpose,
         sql: &str,
         args: &[Arg<'_>],
     ) -> Result<Vec<D::Row>> {
-        let reuses = !self.slots(lane).idle.lock().is_empty();
+        let reuses = !self.pool(purpose).idle.lock().is_empty();
         let was_dead = |error: &Error| {
             error.kind() == ErrorKind::Unavailable
                 && (reuses || Fault::of::<D>(error) == Some(Fault::Missing))
         };
-        retry::on_dead_connection(|| self.run(lane, sql, args), was_dead).await
+        retry::on_dead_connection(|| self.run(purpose, sql, args), was_dead).await
     }
 
     /// Puts back what a failed statement found missing. The statement is not repeated here: a MySQL
@@ -125,10 +123,10 @@ impl<D: Driver> Connections<D> {
         prepared.err().unwrap_or_else(|| error.recast(ErrorKind::Unavailable, missed))
     }
 
-    fn slots(&self, lane: Lane) -> &Slots<D::Connection> {
-        match lane {
-            Lane::Work => &self.work,
-            Lane::Renewal => &self.renewal,
+    fn pool(&self, purpose: Purpose) -> &Pool<D::Connection> {
+        match purpose {
+            Purpose::Work => &self.work,
+            Purpose::Renewal => &self.renewal,
         }
     }
 }

@@ -1,20 +1,21 @@
 //! What differs from one database to the next.
 
-use std::time::Duration;
-
 use async_trait::async_trait;
-use sqlx::{ColumnIndex, Decode, Row};
 
-use super::lease::Wakeups;
-use super::setup::Installed;
+use super::row::Columns;
+use super::wakeups::Wakeups;
 use crate::backend::{Action, Op};
-use crate::{Error, ErrorKind, Finding, GrantId, Name, Namespace, Result, Severity};
+use crate::{Error, Finding, Namespace, Result, Severity};
+
+/// The most ops in an exchange. Each takes a place in Postgres's lock table, which by default has
+/// this many for every connection.
+pub(super) const BATCH: usize = 64;
 
 /// How to reach one kind of database, and what to say to it.
 #[async_trait]
 pub(super) trait Driver: Send + Sync + 'static {
     type Connection: Send;
-    type Row: Cells + Send + Sync;
+    type Row: Columns + Send + Sync;
 
     const SQL: Statements;
     /// What goes before and after the hex digits of a byte string.
@@ -67,7 +68,7 @@ pub(super) struct Statements {
     pub renew: &'static str,
     /// Answers the ops `$3` of lease `$2` as `exchange` does, and changes nothing.
     pub look: &'static str,
-    /// Carries out the ops `$3`. Answers with a [`View`](super::exchange::View) of each, or with no
+    /// Carries out the ops `$3`. Answers with a [`View`](super::view::View) of each, or with no
     /// row if lease `$2` is over. An empty `$2` acts for no lease.
     pub exchange: &'static str,
     /// Ends lease `$2`, deletes up to `$3` of its locks that no one waits for, and deletes the
@@ -77,6 +78,15 @@ pub(super) struct Statements {
     pub raise: &'static str,
     /// Creates the table of labels.
     pub create_labels: &'static str,
+}
+
+/// What a database has of the locks.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Installed {
+    /// The format of its tables, if it has any.
+    pub format: Option<i64>,
+    /// Whether it has every routine, in this build's version or a newer one.
+    pub routines: bool,
 }
 
 /// A database error that has a remedy here.
@@ -128,7 +138,7 @@ pub(super) fn ops_json(ops: &[Op]) -> String {
     format!("[{}]", ops.iter().map(element).collect::<Vec<_>>().join(","))
 }
 
-/// One line of a health report.
+/// One item of a health report.
 pub(super) struct Check {
     pub topic: &'static str,
     /// A SQL condition.
@@ -147,50 +157,4 @@ impl Check {
             (false, _) => Finding::warning(self.topic, self.failed, self.remedy),
         }
     }
-}
-
-/// A row from any of the databases.
-pub(super) trait Cells {
-    fn integer(&self, column: usize) -> Result<Option<i64>>;
-
-    fn bytes(&self, column: usize) -> Result<Option<Vec<u8>>>;
-
-    /// Reads milliseconds. NULL and negative values count as none.
-    fn duration(&self, column: usize) -> Result<Duration> {
-        Ok(Duration::from_millis(self.integer(column)?.unwrap_or(0).try_into().unwrap_or(0)))
-    }
-
-    fn id(&self, column: usize) -> Result<Option<[u8; 16]>> {
-        self.bytes(column)?.map(|id| id.try_into().map_err(|_| malformed())).transpose()
-    }
-
-    /// Reads a name and a grant id from the first two columns.
-    fn entry(&self) -> Result<(Name, GrantId)> {
-        let name = self.bytes(0)?.and_then(|name| Name::new(str::from_utf8(&name).ok()?).ok());
-        name.zip(self.id(1)?.map(GrantId::from_bytes)).ok_or_else(malformed)
-    }
-}
-
-// Unchecked, as the databases disagree on the types of computed columns.
-impl<R: Row> Cells for R
-where
-    usize: ColumnIndex<R>,
-    for<'r> i64: Decode<'r, R::Database>,
-    for<'r> Vec<u8>: Decode<'r, R::Database>,
-{
-    fn integer(&self, column: usize) -> Result<Option<i64>> {
-        Ok(self.try_get_unchecked(column)?)
-    }
-
-    fn bytes(&self, column: usize) -> Result<Option<Vec<u8>>> {
-        Ok(self.try_get_unchecked(column)?)
-    }
-}
-
-pub(super) fn only_integer(rows: &[impl Cells]) -> Result<i64> {
-    rows.first().ok_or_else(malformed)?.integer(0)?.ok_or_else(malformed)
-}
-
-pub(super) fn malformed() -> Error {
-    Error::new(ErrorKind::Other, "the lock tables hold something that Fenced did not write")
 }

@@ -3,62 +3,22 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use super::Database;
-use super::connections::Lane;
-use super::driver::{Arg, Cells, Driver, Fault, malformed};
+use super::connections::Purpose;
+use super::database::Database;
+use super::driver::{Arg, BATCH, Driver, Fault};
 use super::labels;
-use super::lease::{LeaseId, hand_over};
+use super::row::{Columns, malformed};
+use super::view::{LeaseId, View};
+use super::wakeups::hand_over;
 use crate::backend::{Action, LeaseError, LeaseResult, Op};
 use crate::timeouts::LABEL_GRACE;
 use crate::{GrantId, Name, Result};
-
-/// The most ops in an exchange. Each takes a slot in Postgres's lock table, which by default has
-/// this many for every connection.
-pub(super) const BATCH: usize = 64;
 
 /// The most locks that one transaction deletes when a lease ends.
 const BULK: i64 = 4096;
 
 /// The most labels that one statement of a sweep deletes.
 const LABEL_PAGE: usize = 256;
-
-/// How an op's name stands after the op.
-#[derive(Clone, Default)]
-pub(super) struct View {
-    /// Someone else was at work on the name, so the op was not carried out.
-    pub blocked: bool,
-    pub holder: Option<GrantId>,
-    pub lease: Option<LeaseId>,
-    /// The holder's number, once that is certain to survive a crash.
-    pub number: Option<i64>,
-    pub held_for: Duration,
-    /// What is left of the holder's lease.
-    pub expires_in: Duration,
-    /// If the op's entry waits: at most how many are before it, the holder included.
-    pub behind: Option<i64>,
-}
-
-impl View {
-    fn read(row: &impl Cells) -> Result<Self> {
-        Ok(Self {
-            blocked: row.integer(0)? == Some(1),
-            holder: row.id(1)?.map(GrantId::from_bytes),
-            lease: row.id(2)?,
-            number: row.integer(3)?,
-            held_for: row.duration(4)?,
-            expires_in: row.duration(5)?,
-            behind: row.integer(6)?,
-        })
-    }
-
-    /// Whether the entry's turn may have come, which takes a write to settle.
-    fn is_due(&self, grant: GrantId) -> bool {
-        match self.behind {
-            Some(_) => self.expires_in.is_zero(),
-            None => self.holder == Some(grant) && self.number.is_none(),
-        }
-    }
-}
 
 impl<D: Driver> Database<D> {
     /// Carries out `ops` for `lease`, or for no lease if that is empty. The statements of
@@ -97,7 +57,7 @@ impl<D: Driver> Database<D> {
 
     async fn views(&self, sql: &str, lease: &[u8], ops: &[Op]) -> LeaseResult<Vec<View>> {
         let args = [self.namespace(), Arg::Bytes(lease), Arg::Ops(ops)];
-        let rows = self.connections.run(Lane::Work, sql, &args).await?;
+        let rows = self.connections.run(Purpose::Work, sql, &args).await?;
         match rows.len() {
             answered if answered == ops.len() => {
                 Ok(rows.iter().map(View::read).collect::<Result<_>>()?)

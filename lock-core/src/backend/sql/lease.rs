@@ -1,50 +1,25 @@
-//! A lease, and how its waiters learn that their turn has come.
+//! One client's lease.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use async_trait::async_trait;
 use parking_lot::Mutex;
-use tokio::sync::Notify;
 
-use super::Database;
-use super::connections::Lane;
-use super::driver::{Arg, Driver, only_integer};
-use super::exchange::{BATCH, View, lease_over};
+use super::connections::Purpose;
+use super::database::Database;
+use super::driver::{Arg, BATCH, Driver};
+use super::exchange::lease_over;
 use super::labels::{self, Labelled};
-use crate::backend::{Action, Lease, LeaseResult, Limits, Notifier, Op, Reply, Terms, poll};
+use super::row::only_integer;
+use super::view::{LeaseId, View};
+use super::wakeups::{LOCAL, Wakeups};
+use crate::backend::{Action, Lease, LeaseResult, Limits, Op, Reply, Terms, poll};
 use crate::timeouts::{PARTING_SWEEP_TIMEOUT, REQUEST_TIMEOUT};
 use crate::{GrantId, Name, Result};
 
-pub(super) type LeaseId = [u8; 16];
-
 const MAX_SWEEP_INTERVAL: Duration = Duration::from_secs(30);
-
-/// The leases of this process.
-static LOCAL: Mutex<BTreeMap<LeaseId, Notifier>> = Mutex::new(BTreeMap::new());
-
-/// Tells the holder of its grant if it is in this process, which spares it a poll.
-pub(super) fn hand_over(view: &View) {
-    let notifier = view.lease.and_then(|lease| LOCAL.lock().get(&lease).cloned());
-    if let (Some(notifier), Some(grant), Some(number)) = (notifier, view.holder, view.number)
-        && !view.expires_in.is_zero()
-    {
-        notifier.granted(grant, number);
-    }
-}
-
-/// What a lease shares with its listener.
-#[cfg_attr(not(feature = "postgres"), allow(dead_code))]
-pub(super) struct Wakeups {
-    pub lease: LeaseId,
-    pub notifier: Notifier,
-    /// Signalled whenever an entry has to wait.
-    pub wanted: Notify,
-    /// Whether notifications have been seen to arrive. Behind a pooler they never do.
-    pub arriving: AtomicBool,
-}
 
 pub(super) struct SqlLease<D: Driver> {
     database: Arc<Database<D>>,
@@ -60,7 +35,7 @@ impl<D: Driver> SqlLease<D> {
         let (id, holder) = (id.to_be_bytes(), holder.encode());
         let args =
             [database.namespace(), Arg::Bytes(&id), term(ttl), Arg::Bytes(holder.as_bytes())];
-        database.connections.run(Lane::Renewal, include_str!("shared/open.sql"), &args).await?;
+        database.connections.run(Purpose::Renewal, include_str!("shared/open.sql"), &args).await?;
 
         LOCAL.lock().insert(id, notifier.clone());
         let (wanted, arriving) = Default::default();
@@ -87,7 +62,7 @@ impl<D: Driver> SqlLease<D> {
         match view.number {
             _ if view.blocked => Reply::Again,
             Some(number) if holds => Reply::Granted(number),
-            _ if holds || view.behind.is_some() => {
+            _ if holds || view.ahead.is_some() => {
                 self.wakeups.wanted.notify_one();
                 Reply::Waiting { recheck: self.recheck(op, view).min(view.expires_in) }
             }
@@ -104,7 +79,7 @@ impl<D: Driver> SqlLease<D> {
         if op.action == Action::Join {
             return poll::SHORTEST;
         }
-        let ahead = view.behind.unwrap_or(1).max(1).try_into().unwrap_or(u32::MAX);
+        let ahead = view.ahead.unwrap_or(1).max(1).try_into().unwrap_or(u32::MAX);
         poll::without_news(view.held_for, ahead)
     }
 }
@@ -122,7 +97,7 @@ impl<D: Driver> Lease for SqlLease<D> {
     async fn renew(&self) -> LeaseResult<()> {
         let args = [self.database.namespace(), Arg::Bytes(&self.id), term(self.ttl)];
         let connections = &self.database.connections;
-        let rows = connections.run_repeatable(Lane::Renewal, D::SQL.renew, &args).await?;
+        let rows = connections.run_repeatable(Purpose::Renewal, D::SQL.renew, &args).await?;
         if only_integer(&rows)? == 1 { Ok(()) } else { Err(lease_over()) }
     }
 

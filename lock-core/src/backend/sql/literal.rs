@@ -7,15 +7,15 @@
 use super::driver::Arg;
 use crate::backend::Op;
 
-/// How a database spells what `$now`, a byte string and a batch of ops stand for.
-pub(super) struct Spelling {
+/// How a database writes what `$now`, a byte string and a batch of ops stand for.
+pub(super) struct Syntax {
     pub now: &'static str,
     /// What goes before and after the hex digits.
     pub bytes: (&'static str, &'static str),
     pub ops: fn(&[Op]) -> String,
 }
 
-impl Spelling {
+impl Syntax {
     pub fn render(&self, sql: &str, args: &[Arg<'_>]) -> String {
         let numbered = args.iter().zip(1..);
         numbered.fold(sql.replace("$now", self.now), |sql, (arg, n)| {

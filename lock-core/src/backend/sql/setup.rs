@@ -1,21 +1,13 @@
 //! Making sure of the tables and routines.
 
-use super::driver::{Cells, Driver, Fault};
+use super::driver::{Driver, Fault, Installed};
+use super::row::Columns;
 use crate::{Error, Result};
 
 /// The format of the tables that this code reads and writes.
 const FORMAT: i64 = 1;
 
 pub(super) const READ_FORMAT: &str = "SELECT max(version) FROM fenced_lock_version";
-
-/// What a database has of the locks.
-#[derive(Clone, Copy, Default)]
-pub(super) struct Installed {
-    /// The format of its tables, if it has any.
-    pub format: Option<i64>,
-    /// Whether it has every routine, in this build's version or a newer one.
-    pub routines: bool,
-}
 
 impl Installed {
     fn lacks_something(self) -> bool {

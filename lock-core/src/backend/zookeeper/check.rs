@@ -3,7 +3,7 @@
 use zookeeper_client::{self as zk, AuthId, CreateMode, Permission};
 
 use super::session::Session;
-use super::{fault, found};
+use super::{classify, found};
 use crate::{Finding, Result};
 
 pub(super) async fn findings(session: &Session) -> Result<Vec<Finding>> {
@@ -44,9 +44,9 @@ async fn privileges(session: &Session) -> Result<Finding> {
     // No encoded name has a dot.
     let probe = format!("{}/.probe", session.layout.locks);
     let mut write = session.client.new_multi_writer();
-    write.add_create(&probe, &[], &session.options(CreateMode::Container)).map_err(fault)?;
-    write.add_set_data(&probe, &[], None).map_err(fault)?;
-    write.add_delete(&probe, None).map_err(fault)?;
+    write.add_create(&probe, &[], &session.options(CreateMode::Container)).map_err(classify)?;
+    write.add_set_data(&probe, &[], None).map_err(classify)?;
+    write.add_delete(&probe, None).map_err(classify)?;
     match write.commit().await.map_err(zk::Error::from) {
         Ok(_) => Ok(Finding::ok("privileges", "this user may create, write and delete locks")),
         Err(zk::Error::NoAuth) => Ok(Finding::problem(
@@ -54,13 +54,13 @@ async fn privileges(session: &Session) -> Result<Finding> {
             "this user may not create, write and delete locks",
             format!("grant it cdrwa on {:?} and below, with `setAcl -R`", session.layout.root),
         )),
-        Err(error) => Err(fault(error)),
+        Err(error) => Err(classify(error)),
     }
 }
 
 async fn access(session: &Session) -> Result<Finding> {
     let root = &session.layout.root;
-    let (acl, _) = session.client.get_acl(root).await.map_err(fault)?;
+    let (acl, _) = session.client.get_acl(root).await.map_err(classify)?;
     let mut public = acl.iter().filter(|entry| *entry.auth_id() == AuthId::anyone());
     Ok(if public.any(|entry| entry.permission() != Permission::READ) {
         Finding::warning(

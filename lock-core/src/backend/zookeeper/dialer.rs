@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use zookeeper_client::{self as zk, Acls};
 
-use super::fault;
+use super::classify;
 use super::tls::Tls;
 use crate::timeouts::NEXT_SERVER_AFTER;
 use crate::url::Host;
@@ -100,7 +100,7 @@ impl Target {
             match connector.clone().connect(&self.address).await {
                 Ok(client) => return self.enter_chroot(client),
                 Err(zk::Error::NoHosts | zk::Error::Timeout) => {}
-                Err(error) => return Err(fault(error)),
+                Err(error) => return Err(classify(error)),
             }
             if let Some(tls) = &self.tls
                 && let Some(refusal) = tls.refusal().await

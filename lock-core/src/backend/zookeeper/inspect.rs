@@ -2,16 +2,16 @@
 
 use std::time::{Duration, SystemTime};
 
-use super::fault;
+use super::classify;
 use super::layout::{self, Node};
 use super::session::{self, Session};
-use crate::backend::{Record, Scope};
+use crate::backend::{Entry, Scope};
 use crate::{Name, Result};
 
 /// The most paths in one read. Long ones then still fit the megabyte that a server accepts.
 const PAGE: usize = 512;
 
-pub(super) async fn records(session: &Session, scope: Scope<'_>) -> Result<Vec<Record>> {
+pub(super) async fn entries(session: &Session, scope: Scope<'_>) -> Result<Vec<Entry>> {
     session.sync().await?;
     let mut names = match scope {
         Scope::Name(name) => vec![name.clone()],
@@ -19,21 +19,21 @@ pub(super) async fn records(session: &Session, scope: Scope<'_>) -> Result<Vec<R
     };
     names.retain(|name| scope.covers(name));
 
-    let mut records = Vec::new();
+    let mut found = Vec::new();
     for names in names.chunks(PAGE) {
         for entries in list(session, names).await?.chunks(PAGE) {
-            describe(session, entries, &mut records).await?;
+            describe(session, entries, &mut found).await?;
         }
     }
-    Ok(records)
+    Ok(found)
 }
 
 async fn list<'a>(session: &Session, names: &'a [Name]) -> Result<Vec<(&'a Name, Node)>> {
     let mut read = session.client.new_multi_reader();
     for name in names {
-        read.add_get_children(&session.layout.queue(name)).map_err(fault)?;
+        read.add_get_children(&session.layout.queue(name)).map_err(classify)?;
     }
-    let mut answers = read.commit().await.map_err(fault)?.into_iter();
+    let mut answers = read.commit().await.map_err(classify)?.into_iter();
     let mut entries = Vec::new();
     for name in names {
         entries.extend(session::nodes(answers.next())?.into_iter().map(|node| (name, node)));
@@ -45,21 +45,21 @@ async fn list<'a>(session: &Session, names: &'a [Name]) -> Result<Vec<(&'a Name,
 async fn describe(
     session: &Session,
     entries: &[(&Name, Node)],
-    records: &mut Vec<Record>,
+    found: &mut Vec<Entry>,
 ) -> Result<()> {
     let mut read = session.client.new_multi_reader();
     for &(name, node) in entries {
-        read.add_get_data(&session.layout.entry(name, node)).map_err(fault)?;
+        read.add_get_data(&session.layout.entry(name, node)).map_err(classify)?;
     }
-    let mut answers = read.commit().await.map_err(fault)?.into_iter();
+    let mut answers = read.commit().await.map_err(classify)?.into_iter();
     let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
     for &(name, node) in entries {
         let Some((data, stat)) = session::data(answers.next())? else { continue };
         let (offset, holder) = layout::decode_entry(&data);
-        records.push(Record {
+        found.push(Entry {
             name: name.clone(),
             grant: node.stem.grant,
-            holds: records.last().is_none_or(|previous| previous.name != *name),
+            holds: found.last().is_none_or(|previous| previous.name != *name),
             number: Some(layout::number(stat.czxid, offset)?),
             holder,
             age: now.saturating_sub(Duration::from_millis(stat.ctime.unsigned_abs())),

@@ -12,7 +12,7 @@ use zookeeper_client::SessionState;
 
 use super::dialer::Dialer;
 use super::layout::{Node, Stem};
-use super::ledger::{Entry, Ledger, Progress};
+use super::ledger::{Ledger, OwnEntry, Progress};
 use super::session::{BATCH, Session};
 use super::{is_session_over, of_lease};
 use crate::backend::{Lease, LeaseError, LeaseResult, Limits, Notifier, Op, Reply, Tasks, Terms};
@@ -98,7 +98,7 @@ impl ZooKeeperLease {
     }
 
     /// Books the entries that `ops` create on a session with room for them, and returns it.
-    async fn enrol(&self, ops: &[Op]) -> LeaseResult<Arc<Session>> {
+    async fn session_for(&self, ops: &[Op]) -> LeaseResult<Arc<Session>> {
         loop {
             let sessions = self.sessions()?;
             if let Some(session) = sessions.iter().find(|session| self.book(session, ops)) {
@@ -121,7 +121,7 @@ impl ZooKeeperLease {
         if booked {
             self.ledger.lock().entries.extend(new.into_iter().map(|(op, weight)| {
                 let (session, progress) = (session.clone(), Progress::default());
-                (op.grant, Entry { session, weight, progress, watch: None })
+                (op.grant, OwnEntry { session, weight, progress, watch: None })
             }));
         }
         booked
@@ -164,14 +164,14 @@ impl Lease for ZooKeeperLease {
     }
 
     async fn exchange(&self, ops: &[Op]) -> LeaseResult<Vec<Reply>> {
-        let replies = match self.enrol(ops).await {
+        let replies = match self.session_for(ops).await {
             Ok(session) => self.perform(&session, ops).await,
             // Releases must still get through: they are what makes room.
             Err(LeaseError::Failed(error)) => {
-                let session = self.enrol(&[]).await?;
+                let session = self.session_for(&[]).await?;
                 let reply = async |op| match Op::creates(op) {
                     true => Reply::Failed(error.clone()),
-                    false => self.step(&session, op, false).await,
+                    false => self.carry_out(&session, op, false).await,
                 };
                 join_all(ops.iter().map(reply).collect::<Vec<_>>()).await
             }

@@ -10,31 +10,31 @@ use super::layout::Node;
 use super::session::Session;
 use crate::{GrantId, Name};
 
-const MAX_CROWDED: usize = 1024;
+const MAX_CONTENDED: usize = 1024;
 
 #[derive(Default)]
 pub(super) struct Ledger {
     /// From before an entry's creation is sent until its removal is confirmed.
-    pub entries: HashMap<GrantId, Entry>,
+    pub entries: HashMap<GrantId, OwnEntry>,
     /// Names that others were lately seen to want. A wrong guess costs one round trip.
-    crowded: HashSet<Name>,
+    contended: HashSet<Name>,
 }
 
 impl Ledger {
-    pub fn is_crowded(&self, name: &Name) -> bool {
-        self.crowded.contains(name)
+    pub fn is_contended(&self, name: &Name) -> bool {
+        self.contended.contains(name)
     }
 
-    pub fn set_crowded(&mut self, name: &Name, crowded: bool) {
-        if !crowded {
-            self.crowded.remove(name);
-        } else if self.crowded.insert(name.clone()) && self.crowded.len() > MAX_CROWDED {
-            self.crowded.clear();
+    pub fn set_contended(&mut self, name: &Name, contended: bool) {
+        if !contended {
+            self.contended.remove(name);
+        } else if self.contended.insert(name.clone()) && self.contended.len() > MAX_CONTENDED {
+            self.contended.clear();
         }
     }
 }
 
-pub(super) struct Entry {
+pub(super) struct OwnEntry {
     pub session: Arc<Session>,
     /// Its share of the session's load.
     pub weight: usize,
@@ -43,7 +43,7 @@ pub(super) struct Entry {
     pub watch: Option<DropGuard>,
 }
 
-impl Drop for Entry {
+impl Drop for OwnEntry {
     fn drop(&mut self) {
         self.session.load.fetch_sub(self.weight, Ordering::Relaxed);
     }

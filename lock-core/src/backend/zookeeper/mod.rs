@@ -23,11 +23,11 @@ use zookeeper_client as zk;
 use self::dialer::Dialer;
 use self::lease::ZooKeeperLease;
 use self::session::Session;
-use super::{Backend, Lease, LeaseError, Record, Scope, Terms};
+use super::{Backend, Entry, Lease, LeaseError, Scope, Terms};
 use crate::{Error, ErrorKind, Finding, GrantId, Name, Namespace, Result, Source, Url};
 
 /// The timeout of a session that is opened for one call and holds no lock.
-const ERRAND_TIMEOUT: Duration = Duration::from_secs(10);
+const ONE_CALL_SESSION: Duration = Duration::from_secs(10);
 
 pub(crate) fn connect(url: &Url, namespace: Namespace) -> Result<Arc<dyn Backend>> {
     Ok(ZooKeeper::backend(Dialer::from_url(url)?, namespace))
@@ -65,14 +65,14 @@ impl ZooKeeper {
 
     /// Runs `work` on the lease's session if that is connected, or else on one of its own: a wiped
     /// server turns the old session away until it times out.
-    async fn errand<T, F>(&self, work: impl FnOnce(Arc<Session>) -> F) -> Result<T>
+    async fn on_any_session<T, F>(&self, work: impl FnOnce(Arc<Session>) -> F) -> Result<T>
     where
         F: Future<Output = Result<T>>,
     {
         let latest = self.latest.lock().upgrade();
         let session = match latest {
             Some(session) if session.client.state() == zk::SessionState::SyncConnected => session,
-            _ => self.dial(ERRAND_TIMEOUT).await?,
+            _ => self.dial(ONE_CALL_SESSION).await?,
         };
         work(session).await
     }
@@ -91,33 +91,33 @@ impl Backend for ZooKeeper {
         Ok(Box::new(ZooKeeperLease::new(dialer, namespace, session, terms)))
     }
 
-    async fn inspect(&self, scope: Scope<'_>) -> Result<Vec<Record>> {
-        self.errand(|session| async move { inspect::records(&session, scope).await }).await
+    async fn inspect(&self, scope: Scope<'_>) -> Result<Vec<Entry>> {
+        self.on_any_session(|session| async move { inspect::entries(&session, scope).await }).await
     }
 
     async fn remove(&self, name: &Name, grant: GrantId) -> Result<bool> {
-        self.errand(|session| async move { session.remove(name, grant).await }).await
+        self.on_any_session(|session| async move { session.remove(name, grant).await }).await
     }
 
     async fn watermark(&self) -> Result<i64> {
-        self.errand(|session| async move { session.watermark().await }).await
+        self.on_any_session(|session| async move { session.watermark().await }).await
     }
 
     async fn raise(&self, floor: i64) -> Result<()> {
-        self.errand(|session| async move { session.raise(floor).await }).await
+        self.on_any_session(|session| async move { session.raise(floor).await }).await
     }
 
     async fn erase(&self) -> Result<()> {
-        self.errand(|session| async move { session.erase().await }).await
+        self.on_any_session(|session| async move { session.erase().await }).await
     }
 
     async fn check(&self) -> Result<Vec<Finding>> {
-        self.errand(|session| async move { check::findings(&session).await }).await
+        self.on_any_session(|session| async move { check::findings(&session).await }).await
     }
 }
 
 /// Sorts a driver's error by what the caller should do.
-fn fault(error: impl Into<zk::Error>) -> Error {
+fn classify(error: impl Into<zk::Error>) -> Error {
     use zk::Error::*;
     let error = error.into();
     let (kind, context) = match error {
@@ -149,6 +149,6 @@ fn found<T>(result: Result<T, impl Into<zk::Error>>) -> Result<Option<T>> {
     match result.map_err(Into::into) {
         Ok(value) => Ok(Some(value)),
         Err(zk::Error::NoNode) => Ok(None),
-        Err(error) => Err(fault(error)),
+        Err(error) => Err(classify(error)),
     }
 }

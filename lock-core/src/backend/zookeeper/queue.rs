@@ -17,9 +17,9 @@ use zookeeper_client::{self as zk, CreateMode, EventType, MultiWriteError, Multi
 
 use super::layout::{self, Node, Stem};
 use super::lease::ZooKeeperLease;
-use super::ledger::{Ahead, Entry, Progress};
-use super::session::{self, RACES, Session, garbled};
-use super::{fault, found};
+use super::ledger::{Ahead, OwnEntry, Progress};
+use super::session::{self, RACES, Session, malformed};
+use super::{classify, found};
 use crate::backend::{Action, Op, Reply, poll};
 use crate::{Error, Result};
 
@@ -29,7 +29,8 @@ impl ZooKeeperLease {
         let quiet: Vec<_> = ops.iter().map(|op| self.seems_uncontended(op)).collect();
         let pick = |wanted| ops.iter().zip(&quiet).filter(move |(_, quiet)| **quiet == wanted);
         let batch: Vec<_> = pick(true).map(|(op, _)| op).collect();
-        let singles: Vec<_> = pick(false).map(|(op, _)| self.step(session, op, false)).collect();
+        let singles: Vec<_> =
+            pick(false).map(|(op, _)| self.carry_out(session, op, false)).collect();
         let (batch, singles) = join(self.together(session, &batch), join_all(singles)).await;
         let mut replies = [singles.into_iter(), batch.into_iter()];
         quiet.iter().filter_map(|&quiet| replies[usize::from(quiet)].next()).collect()
@@ -37,11 +38,11 @@ impl ZooKeeperLease {
 
     fn seems_uncontended(&self, op: &Op) -> bool {
         let ledger = self.ledger.lock();
-        let founded = |entry: &Entry| entry.progress.sequence == Some(0);
-        !ledger.is_crowded(&op.name)
+        let created_its_queue = |entry: &OwnEntry| entry.progress.sequence == Some(0);
+        !ledger.is_contended(&op.name)
             && (op.creates()
                 || op.action == Action::Release
-                    && ledger.entries.get(&op.grant).is_some_and(founded))
+                    && ledger.entries.get(&op.grant).is_some_and(created_its_queue))
     }
 
     async fn together(&self, session: &Session, ops: &[&Op]) -> Vec<Reply> {
@@ -50,8 +51,8 @@ impl ZooKeeperLease {
             Err(error) => vec![Reply::Failed(error); ops.len()],
             // The transaction is all or nothing, and names only its first obstacle.
             Ok(None) => {
-                let steps = ops.iter().map(|op| self.step(session, op, ops.len() > 1));
-                join_all(steps.collect::<Vec<_>>()).await
+                let singly = ops.iter().map(|op| self.carry_out(session, op, ops.len() > 1));
+                join_all(singly.collect::<Vec<_>>()).await
             }
         }
     }
@@ -65,20 +66,20 @@ impl ZooKeeperLease {
             let mut write = session.client.new_multi_writer();
             let first = ops.iter().find(|op| op.creates());
             if first.is_some() {
-                write.add_check_version(&session.layout.root, issuer.version).map_err(fault)?;
+                write.add_check_version(&session.layout.root, issuer.version).map_err(classify)?;
             }
             for op in ops {
                 if op.creates() {
                     let (queue, stem) = (session.layout.queue(&op.name), self.stem(op).to_string());
                     let container = session.options(CreateMode::Container);
-                    write.add_create(&queue, stem.as_bytes(), &container).map_err(fault)?;
+                    write.add_create(&queue, stem.as_bytes(), &container).map_err(classify)?;
                     let data = match op.label {
                         None => &unlabelled,
                         Some(_) => &self.data(op, issuer.offset),
                     };
                     self.add_entry(session, &mut write, op, data)?;
                 } else {
-                    session.add_dissolve(&mut write, &op.name, self.node(op, 0))?;
+                    session.add_delete_queue(&mut write, &op.name, self.node(op, 0))?;
                 }
             }
             // Some servers omit a created node's zxid from the reply, but never a written one's.
@@ -86,27 +87,32 @@ impl ZooKeeperLease {
                 self.add_newest(session, &mut write, op)?;
             }
             match write.commit().await {
-                Ok(results) => return self.record(ops, &results, issuer.offset).map(Some),
+                Ok(results) => return self.note_results(ops, &results, issuer.offset).map(Some),
                 Err(MultiWriteError::OperationFailed {
                     index: 0,
                     source: zk::Error::BadVersion | zk::Error::NoNode,
                 }) if first.is_some() => drop(session.prepare().await?),
                 Err(error) => match error.into() {
                     zk::Error::NodeExists | zk::Error::NotEmpty | zk::Error::NoNode => break,
-                    error => return Err(fault(error)),
+                    error => return Err(classify(error)),
                 },
             }
         }
         Ok(None)
     }
 
-    fn record(&self, ops: &[&Op], results: &[MultiWriteResult], offset: i64) -> Result<Vec<Reply>> {
+    fn note_results(
+        &self,
+        ops: &[&Op],
+        results: &[MultiWriteResult],
+        offset: i64,
+    ) -> Result<Vec<Reply>> {
         let reply = |op: &&Op| match (op.creates(), results.last()) {
             (true, Some(MultiWriteResult::SetData { stat })) => {
                 self.update(op, |entry| entry.progress.sequence = Some(0));
                 Ok(self.grant(op, layout::number(stat.mzxid, offset)?))
             }
-            (true, _) => Err(garbled()),
+            (true, _) => Err(malformed()),
             (false, _) => Ok(self.forget(op, Reply::Absent)),
         };
         ops.iter().map(reply).collect()
@@ -124,16 +130,18 @@ impl ZooKeeperLease {
         data: &[u8],
     ) -> Result<()> {
         let path = format!("{}/{}", on.layout.queue(&op.name), self.stem(op));
-        write.add_create(&path, data, &on.options(CreateMode::EphemeralSequential)).map_err(fault)
+        write
+            .add_create(&path, data, &on.options(CreateMode::EphemeralSequential))
+            .map_err(classify)
     }
 
     fn add_newest(&self, on: &Session, write: &mut zk::MultiWriter, op: &Op) -> Result<()> {
         let (queue, stem) = (on.layout.queue(&op.name), self.stem(op).to_string());
-        write.add_set_data(&queue, stem.as_bytes(), None).map_err(fault)
+        write.add_set_data(&queue, stem.as_bytes(), None).map_err(classify)
     }
 
     /// Carries out one op. `may_be_free` says whether to expect its name to have no queue.
-    pub(super) async fn step(&self, fallback: &Session, op: &Op, may_be_free: bool) -> Reply {
+    pub(super) async fn carry_out(&self, fallback: &Session, op: &Op, may_be_free: bool) -> Reply {
         // An entry's own session is the one that is sure to have seen its creation.
         let known = self.update(op, |entry| (entry.session.clone(), entry.progress.clone()));
         let (session, progress) = match &known {
@@ -154,15 +162,15 @@ impl ZooKeeperLease {
         reply.unwrap_or_else(Reply::Failed)
     }
 
-    async fn found_queue(&self, session: &Session, op: &Op) -> Result<Option<Reply>> {
+    async fn create_queue(&self, session: &Session, op: &Op) -> Result<Option<Reply>> {
         let reply = self.uncontended(session, &[op]).await?.and_then(|mut replies| replies.pop());
-        self.ledger.lock().set_crowded(&op.name, reply.is_none());
+        self.ledger.lock().set_contended(&op.name, reply.is_none());
         Ok(reply)
     }
 
     async fn try_take(&self, session: &Session, op: &Op) -> Result<Reply> {
         for _ in 0..RACES {
-            if let Some(granted) = self.found_queue(session, op).await? {
+            if let Some(granted) = self.create_queue(session, op).await? {
                 return Ok(granted);
             }
             // A holder that died leaves its queue behind, empty.
@@ -176,7 +184,7 @@ impl ZooKeeperLease {
     async fn join(&self, session: &Session, op: &Op, may_be_free: bool) -> Result<Reply> {
         for race in 0..RACES {
             if (may_be_free || race > 0)
-                && let Some(granted) = self.found_queue(session, op).await?
+                && let Some(granted) = self.create_queue(session, op).await?
             {
                 return Ok(granted);
             }
@@ -198,9 +206,9 @@ impl ZooKeeperLease {
         let Some(results) = found(results)? else { return Ok(None) };
         let [MultiWriteResult::Create { path, .. }, MultiWriteResult::SetData { stat }] = &*results
         else {
-            return Err(garbled());
+            return Err(malformed());
         };
-        let (_, node) = session.layout.parse_entry(path).ok_or_else(garbled)?;
+        let (_, node) = session.layout.parse_entry(path).ok_or_else(malformed)?;
         self.update(op, |entry| entry.progress.sequence = Some(node.sequence));
         if !node.has_place() {
             return Err(Error::unavailable(format!(
@@ -209,7 +217,7 @@ impl ZooKeeperLease {
                 op.name
             )));
         }
-        self.ledger.lock().set_crowded(&op.name, stat.num_children > 1);
+        self.ledger.lock().set_contended(&op.name, stat.num_children > 1);
 
         // A guess, since someone may have joined in between. If that node exists, it was right.
         let newest = newest.map(|(data, _)| data).unwrap_or_default();
@@ -234,7 +242,7 @@ impl ZooKeeperLease {
     ) -> Result<Reply> {
         let path = on.layout.entry(&op.name, self.node(op, sequence));
         if let Some(number) = known.number {
-            return Ok(match on.client.check_stat(&path).await.map_err(fault)? {
+            return Ok(match on.client.check_stat(&path).await.map_err(classify)? {
                 Some(_) => Reply::Granted(number),
                 None => self.forget(op, Reply::Absent),
             });
@@ -249,8 +257,8 @@ impl ZooKeeperLease {
             .and_then(|()| read.add_get_data(&path))
             // Last, so that the offset is at least the one that any earlier holder read.
             .and_then(|()| read.add_get_data(&on.layout.root))
-            .map_err(fault)?;
-            let mut answers = read.commit().await.map_err(fault)?.into_iter();
+            .map_err(classify)?;
+            let mut answers = read.commit().await.map_err(classify)?.into_iter();
             let (queue, own, root) = (answers.next(), answers.next(), answers.next());
             let Some(own) = session::data(own)? else { return Ok(self.forget(op, Reply::Absent)) };
 
@@ -267,7 +275,7 @@ impl ZooKeeperLease {
                 }
             };
             let Some(ahead) = ahead else {
-                let (data, stat) = session::data(root)?.ok_or_else(garbled)?;
+                let (data, stat) = session::data(root)?.ok_or_else(malformed)?;
                 return self.confirm(on, op, &path, own, on.note_issuer(&data, stat)?.offset).await;
             };
             if self.watch(on, op, ahead.clone()).await? {
@@ -326,13 +334,13 @@ impl ZooKeeperLease {
         let path = session.layout.entry(&op.name, self.node(op, sequence));
         let mut write = session.client.new_multi_writer();
         if held {
-            write.add_set_data(&path, &[], None).map_err(fault)?;
+            write.add_set_data(&path, &[], None).map_err(classify)?;
         }
-        write.add_delete(&path, None).map_err(fault)?;
+        write.add_delete(&path, None).map_err(classify)?;
         // A session's requests are served in order, so the look at the queue follows the write.
         let (left, gone) = join(write.commit(), session.tidy(&op.name)).await;
         found(left)?;
-        self.ledger.lock().set_crowded(&op.name, !gone?);
+        self.ledger.lock().set_contended(&op.name, !gone?);
         Ok(self.forget(op, Reply::Absent))
     }
 
@@ -352,7 +360,7 @@ impl ZooKeeperLease {
         reply
     }
 
-    fn update<T>(&self, op: &Op, change: impl FnOnce(&mut Entry) -> T) -> Option<T> {
+    fn update<T>(&self, op: &Op, change: impl FnOnce(&mut OwnEntry) -> T) -> Option<T> {
         self.ledger.lock().entries.get_mut(&op.grant).map(change)
     }
 }

@@ -10,14 +10,14 @@ use zookeeper_client::{self as zk, Acl, Acls, CreateMode, CreateOptions, MultiRe
 
 use super::dialer::Dialer;
 use super::layout::{self, Layout, Node};
-use super::{fault, found};
+use super::{classify, found};
 use crate::{Error, ErrorKind, GrantId, Name, Namespace, Result};
 
 /// The most names in one request. The longest names and labels then fill under half of the
 /// megabyte that a server accepts.
 pub(super) const BATCH: usize = 128;
 
-/// How often a step is tried again when other clients keep changing what it has just read.
+/// How often an op is tried again when other clients keep changing what it has just read.
 pub(super) const RACES: usize = 8;
 
 /// The namespace's offset, and the version of the node that it was read from.
@@ -48,7 +48,7 @@ impl Session {
             Some((acl, _)) => acl,
             None => {
                 create_root(&client, &layout, dialer.acl()).await?;
-                client.get_acl(&layout.root).await.map_err(fault)?.0
+                client.get_acl(&layout.root).await.map_err(classify)?.0
             }
         };
         let (issuer, load) = Default::default();
@@ -64,18 +64,18 @@ impl Session {
     /// Creates what the namespace lacks, and reads its offset.
     pub async fn prepare(&self) -> Result<Issuer> {
         let Self { client, layout: Layout { root, locks, .. }, .. } = self;
-        if client.check_stat(locks).await.map_err(fault)?.is_none() {
-            client.mkdir(locks, &self.options(CreateMode::Persistent)).await.map_err(fault)?;
+        if client.check_stat(locks).await.map_err(classify)?.is_none() {
+            client.mkdir(locks, &self.options(CreateMode::Persistent)).await.map_err(classify)?;
         }
         loop {
-            let (data, stat) = client.get_data(root).await.map_err(fault)?;
+            let (data, stat) = client.get_data(root).await.map_err(classify)?;
             if !data.is_empty() || stat.version != 0 {
                 return self.note_issuer(&data, stat);
             }
             // Either way the version is no longer 0.
             match client.set_data(root, &layout::encode_root(0), Some(0)).await {
                 Ok(_) | Err(zk::Error::BadVersion) => {}
-                Err(error) => return Err(fault(error)),
+                Err(error) => return Err(classify(error)),
             }
         }
     }
@@ -88,21 +88,21 @@ impl Session {
 
     /// Makes the reads that follow see what the leader has committed.
     pub async fn sync(&self) -> Result<()> {
-        self.client.sync(&self.layout.root).await.map_err(fault)
+        self.client.sync(&self.layout.root).await.map_err(classify)
     }
 
     /// Proves that a majority still knows the session. A read or a sync would not: a server that
     /// is cut off goes on answering those. This write changes nothing.
     pub async fn touch(&self) -> Result<()> {
         let mut write = self.client.new_multi_writer();
-        write.add_check_version(&self.layout.root, -1).map_err(fault)?;
+        write.add_check_version(&self.layout.root, -1).map_err(classify)?;
         found(write.commit().await).map(drop)
     }
 
     pub async fn watermark(&self) -> Result<i64> {
         self.prepare().await?;
         // Only a write reveals the current zxid.
-        let stat = self.client.set_data(&self.layout.locks, &[], None).await.map_err(fault)?;
+        let stat = self.client.set_data(&self.layout.locks, &[], None).await.map_err(classify)?;
         layout::number(stat.mzxid, self.prepare().await?.offset)
     }
 
@@ -118,7 +118,7 @@ impl Session {
             }
             match self.client.set_data(&self.layout.root, &data, Some(version)).await {
                 Err(zk::Error::BadVersion) => {}
-                raised => return raised.map(drop).map_err(fault),
+                raised => return raised.map(drop).map_err(classify),
             }
         }
         Err(Error::new(ErrorKind::Busy, "others keep raising the tokens at the same time"))
@@ -145,7 +145,7 @@ impl Session {
     /// a refused delete costs a write to disk.
     pub async fn tidy(&self, name: &Name) -> Result<bool> {
         let queue = self.layout.queue(name);
-        match self.client.check_stat(&queue).await.map_err(fault)? {
+        match self.client.check_stat(&queue).await.map_err(classify)? {
             None => Ok(true),
             Some(stat) if stat.num_children > 0 => Ok(false),
             Some(_) => match self.client.delete(&queue, None).await {
@@ -157,7 +157,7 @@ impl Session {
 
     /// The entries that `lease` has on this session.
     pub async fn entries(&self, lease: u32) -> Result<Vec<(Name, Node)>> {
-        let paths = self.client.list_ephemerals(&self.layout.locks).await.map_err(fault)?;
+        let paths = self.client.list_ephemerals(&self.layout.locks).await.map_err(classify)?;
         let entries = paths.iter().filter_map(|path| self.layout.parse_entry(path));
         Ok(entries.filter(|(_, node)| node.stem.lease == lease).collect())
     }
@@ -168,7 +168,7 @@ impl Session {
         for entries in self.entries(lease).await?.chunks(BATCH) {
             let mut write = self.client.new_multi_writer();
             for (name, node) in entries {
-                self.add_dissolve(&mut write, name, *node)?;
+                self.add_delete_queue(&mut write, name, *node)?;
             }
             if write.commit().await.is_err() {
                 try_join_all(entries.iter().map(|(name, node)| self.discard(name, *node))).await?;
@@ -178,9 +178,14 @@ impl Session {
     }
 
     /// Adds the deletion of an entry and its queue, which fails if anyone else is in the queue.
-    pub fn add_dissolve(&self, write: &mut zk::MultiWriter, name: &Name, node: Node) -> Result<()> {
-        write.add_delete(&self.layout.entry(name, node), None).map_err(fault)?;
-        write.add_delete(&self.layout.queue(name), None).map_err(fault)
+    pub fn add_delete_queue(
+        &self,
+        write: &mut zk::MultiWriter,
+        name: &Name,
+        node: Node,
+    ) -> Result<()> {
+        write.add_delete(&self.layout.entry(name, node), None).map_err(classify)?;
+        write.add_delete(&self.layout.queue(name), None).map_err(classify)
     }
 
     /// The names that have a queue.
@@ -195,8 +200,8 @@ impl Session {
             try_join_all(names.iter().map(|name| self.tidy(name))).await?;
         }
         let mut write = self.client.new_multi_writer();
-        write.add_delete(&self.layout.locks, None).map_err(fault)?;
-        write.add_delete(&self.layout.root, None).map_err(fault)?;
+        write.add_delete(&self.layout.locks, None).map_err(classify)?;
+        write.add_delete(&self.layout.root, None).map_err(classify)?;
         match write.commit().await.map_err(zk::Error::from) {
             Err(zk::Error::NotEmpty) => {
                 Err(Error::new(ErrorKind::Busy, "the namespace still has locks in use"))
@@ -214,7 +219,8 @@ async fn create_root(client: &zk::Client, layout: &Layout, acl: Acls<'_>) -> Res
         }
         created => created,
     };
-    created.map_err(|error| fault(error).context(format_args!("cannot create {:?}", layout.root)))
+    created
+        .map_err(|error| classify(error).context(format_args!("cannot create {:?}", layout.root)))
 }
 
 /// One answer of a multi-read that asked for data. `None` if there is no such node.
@@ -236,10 +242,10 @@ pub(super) fn nodes(answer: Option<MultiReadResult>) -> Result<Vec<Node>> {
 fn missing(answer: Option<MultiReadResult>) -> Result<()> {
     match answer {
         Some(MultiReadResult::Error { err }) => found::<()>(Err(err)).map(drop),
-        _ => Err(garbled()),
+        _ => Err(malformed()),
     }
 }
 
-pub(super) fn garbled() -> Error {
+pub(super) fn malformed() -> Error {
     Error::unavailable("ZooKeeper's answer does not fit the request")
 }

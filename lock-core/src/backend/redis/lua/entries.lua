@@ -9,9 +9,9 @@ local names, fields = {}, {}
 for i = 2, #page, 2 do names[i / 2] = page[i] end
 
 -- The lease's own list is not proof: a queue can be evicted, or a lock deleted by hand.
-for i, entry in ipairs(names[1] and call('HMGET', LOCKS, unpack(names)) or {}) do
+for i, held in ipairs(names[1] and call('HMGET', LOCKS, unpack(names)) or {}) do
   local grant, name = page[2 * i - 1], names[i]
-  if entry and (grant_of(entry) == grant or call('ZSCORE', QUEUE .. name, grant .. lease)) then
+  if held and (grant_of(held) == grant or call('ZSCORE', QUEUE .. name, grant .. lease)) then
     fields[#fields + 1] = grant .. '\0' .. name
   end
 end

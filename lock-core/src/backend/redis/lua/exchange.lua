@@ -9,14 +9,14 @@ if not remaining(lease) then return STALE end
 
 local JOIN, CHECK, RELEASE = string.byte('jcr', 1, 3)
 local ABSENT = '-'
-local steps = ARGV[2]
-local holders = ARGV[3 + 2 * #steps] and { unpack(ARGV, 3 + 2 * #steps) }
-local entries = call('HMGET', LOCKS, unpack(ARGV, 3, 2 + #steps))
+local actions = ARGV[2]
+local holders = ARGV[3 + 2 * #actions] and { unpack(ARGV, 3 + 2 * #actions) }
+local holdings = call('HMGET', LOCKS, unpack(ARGV, 3, 2 + #actions))
 
 ---@type string[], string[], string[]
 local answers, added, dropped = {}, {}, {}
 
----@type string? All of a new holder's entry but the grant.
+---@type string? All of a new `held` but the grant id.
 local tail
 
 ---@type fun(field: string, value: string)
@@ -25,47 +25,47 @@ local function add(field, value)
   added[count + 1], added[count + 2] = field, value
 end
 
----@type fun(entry: string): string
-local function waiting(entry) return 'w' .. digits(remaining(lease_of(entry))) end
+---@type fun(held: string): string
+local function waiting(held) return 'w' .. digits(remaining(lease_of(held))) end
 
----@type fun(name: string, entry: string, grant: string)
-local function enqueue(name, entry, grant)
+---@type fun(name: string, held: string, grant: string)
+local function enqueue(name, held, grant)
   local newest = call('ZRANGE', QUEUE .. name, -1, -1, 'WITHSCORES')[2] or 0
   call('ZADD', QUEUE .. name, 'NX', digits(math.max(now, newest + 1)), grant .. lease)
-  if not is_queued(entry) then write(name, sub(entry, 1, 64) .. QUEUED .. sub(entry, 66)) end
+  if not is_queued(held) then write(name, sub(held, 1, 64) .. QUEUED .. sub(held, 66)) end
   add(grant, name)
 end
 
----@type fun(name: string, entry: string|false|nil, grant: string): string
-local function check(name, entry, grant)
-  if entry and grant_of(entry) == grant then
+---@type fun(name: string, held: string|false|nil, grant: string): string
+local function check(name, held, grant)
+  if held and grant_of(held) == grant then
     -- WAIT covers this connection's writes, and another connection may have made the grant.
-    write(name, entry)
-    return number_of(entry)
+    write(name, held)
+    return number_of(held)
   end
-  if entry and call('ZSCORE', QUEUE .. name, grant .. lease) then return waiting(entry) end
+  if held and call('ZSCORE', QUEUE .. name, grant .. lease) then return waiting(held) end
   dropped[#dropped + 1] = grant
   return ABSENT
 end
 
-for i = 1, #steps do
-  local step, name, grant = string.byte(steps, i), ARGV[2 + i], ARGV[2 + #steps + i]
-  local entry, answer = entries[i], ABSENT
-  if step == RELEASE then
-    release(name, entry, grant, lease)
+for i = 1, #actions do
+  local action, name, grant = string.byte(actions, i), ARGV[2 + i], ARGV[2 + #actions + i]
+  local held, answer = holdings[i], ABSENT
+  if action == RELEASE then
+    release(name, held, grant, lease)
     dropped[#dropped + 1] = grant
   else
-    if entry and not remaining(lease_of(entry)) then entry = pass_on(name, entry) end
-    if step == CHECK then
-      answer = check(name, entry, grant)
-    elseif not entry then
+    if held and not remaining(lease_of(held)) then held = pass_on(name, held) end
+    if action == CHECK then
+      answer = check(name, held, grant)
+    elseif not held then
       tail = tail or lease .. ALONE .. stamp()
       write(name, grant .. tail)
       add(grant, name)
       answer = last
-    elseif step == JOIN then
-      enqueue(name, entry, grant)
-      answer = waiting(entry)
+    elseif action == JOIN then
+      enqueue(name, held, grant)
+      answer = waiting(held)
     end
   end
   if holders and holders[i] ~= '' and answer ~= ABSENT then add(LABEL .. grant, holders[i]) end

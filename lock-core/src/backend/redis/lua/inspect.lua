@@ -13,21 +13,21 @@ end
 ---@type string[], table<string, string>
 local rows, holders = {}, {}
 
----@type fun(name: string, ticket: string, number: string, since: string)
-local function report(name, ticket, number, since)
-  local owner = lease_of(ticket)
+---@type fun(name: string, entry: string, number: string, since: string)
+local function report(name, entry, number, since)
+  local owner = lease_of(entry)
   if not remaining(owner) then return end
   holders[owner] = holders[owner] or call('HGET', LEASE .. owner, HOLDER) or '{}'
-  local holder = call('HGET', LEASE .. owner, LABEL .. grant_of(ticket)) or holders[owner]
+  local holder = call('HGET', LEASE .. owner, LABEL .. grant_of(entry)) or holders[owner]
   local age = digits(math.max(now - since, 0))
-  rows[#rows + 1] = table.concat({ name, grant_of(ticket), number, age, holder }, '\0')
+  rows[#rows + 1] = table.concat({ name, grant_of(entry), number, age, holder }, '\0')
 end
 
 for i = 1, #page, 2 do
-  local name, entry = page[i], page[i + 1]
-  if entry and string.byte(name) ~= 0 and sub(name, 1, #scope) == scope then
-    report(name, entry, number_of(entry), sub(entry, 66, 81))
-    local queue = is_queued(entry) and call('ZRANGE', QUEUE .. name, 0, -1, 'WITHSCORES') or {}
+  local name, held = page[i], page[i + 1]
+  if held and string.byte(name) ~= 0 and sub(name, 1, #scope) == scope then
+    report(name, held, number_of(held), sub(held, 66, 81))
+    local queue = is_queued(held) and call('ZRANGE', QUEUE .. name, 0, -1, 'WITHSCORES') or {}
     for j = 1, #queue, 2 do report(name, queue[j], '', queue[j + 1]) end
   end
 end

@@ -3,7 +3,7 @@
 -- Redis keeps the writes of a script that fails, so changes to LOCKS are gathered and made by
 -- `commit`. A failure before then can cost a waiter its place, and never makes two holders.
 
----@type string Hash: each held name to its entry, and the fields below. No name contains NUL.
+---@type string Hash: each held name to its grant, and the fields below. No name contains NUL.
 local LOCKS = KEYS[1]
 local FORMAT, LAST, DEADLINE = '\0format', '\0last', '\0lease:'
 
@@ -18,7 +18,7 @@ local HOLDER = 'holder'
 ---A script that takes the field for a grant finds no entry, and a sweep deletes it with the rest.
 local LABEL = 'label:'
 
----@type string Plus a name, a sorted set: the tickets of its waiters by time of arrival.
+---@type string Plus a name, a sorted set: the entries that wait for it, by time of arrival.
 local QUEUE = KEYS[4]
 
 ---@type string The lease that the script is about, or the empty string.
@@ -41,18 +41,18 @@ local now = time[1] * 1e6 + time[2]
 ---@return string
 local function digits(micros) return string.format('%.0f', micros) end
 
--- A ticket is a grant id and a lease id, 32 hex digits each. An entry is the holder's ticket, a
--- mark, the time of the grant in 16 digits, and the token number.
+-- An entry is a grant id and a lease id, 32 hex digits each. What LOCKS has for a name is called
+-- `held` here: the holder's entry, a mark, the time of the grant in 16 digits, and the token number.
 local ALONE, QUEUED = '-', '+'
 
----@type fun(ticket: string): string
-local function grant_of(ticket) return sub(ticket, 1, 32) end
----@type fun(ticket: string): string
-local function lease_of(ticket) return sub(ticket, 33, 64) end
----@type fun(entry: string): boolean
-local function is_queued(entry) return sub(entry, 65, 65) == QUEUED end
 ---@type fun(entry: string): string
-local function number_of(entry) return sub(entry, 82) end
+local function grant_of(entry) return sub(entry, 1, 32) end
+---@type fun(entry: string): string
+local function lease_of(entry) return sub(entry, 33, 64) end
+---@type fun(held: string): boolean
+local function is_queued(held) return sub(held, 65, 65) == QUEUED end
+---@type fun(held: string): string
+local function number_of(held) return sub(held, 82) end
 
 ---@type table<string, string|false>
 local deadlines = { [lease] = header[3] }
@@ -84,7 +84,7 @@ end
 ---@type string?
 local drawn
 
----The time and number that end an entry. All grants of one call share them.
+---The time and number that end a `held`. All grants of one call share them.
 ---@return string
 local function stamp()
   if drawn then return drawn end
@@ -100,16 +100,16 @@ local function stamp()
   return drawn
 end
 
----Passes a name whose holder is gone to its first live waiter, and returns the new entry.
+---Passes a name whose holder is gone to its first live waiter, and returns the new `held`.
 ---@param name string
----@param entry string
+---@param held string
 ---@return string?
-local function pass_on(name, entry)
-  while is_queued(entry) do
-    local ticket = call('ZPOPMIN', QUEUE .. name)[1]
-    if not ticket then break end
-    if remaining(lease_of(ticket)) then
-      local successor = ticket .. QUEUED .. stamp()
+local function pass_on(name, held)
+  while is_queued(held) do
+    local entry = call('ZPOPMIN', QUEUE .. name)[1]
+    if not entry then break end
+    if remaining(lease_of(entry)) then
+      local successor = entry .. QUEUED .. stamp()
       write(name, successor)
       news[#news + 1] = successor
       return successor
@@ -119,13 +119,13 @@ end
 
 ---Removes a grant of the lease `owner`, whether it holds, waits or is long gone.
 ---@param name string
----@param entry string|false What LOCKS has for the name.
+---@param held string|false What LOCKS has for the name.
 ---@param grant string
 ---@param owner string
-local function release(name, entry, grant, owner)
-  if not entry or grant_of(entry) ~= grant then
+local function release(name, held, grant, owner)
+  if not held or grant_of(held) ~= grant then
     call('ZREM', QUEUE .. name, grant .. owner)
-  elseif not pass_on(name, entry) then
+  elseif not pass_on(name, held) then
     freed[#freed + 1] = name
   end
 end
@@ -133,7 +133,7 @@ end
 local function commit()
   if freed[1] then call('HDEL', LOCKS, unpack(freed)) end
   if written[1] then call('HSET', LOCKS, unpack(written)) end
-  for _, entry in ipairs(news) do
-    redis.pcall('PUBLISH', LEASE .. lease_of(entry), grant_of(entry) .. ' ' .. number_of(entry))
+  for _, held in ipairs(news) do
+    redis.pcall('PUBLISH', LEASE .. lease_of(held), grant_of(held) .. ' ' .. number_of(held))
   end
 end

@@ -16,8 +16,8 @@ for i = 1, #page, 2 do
   if page[i] ~= HOLDER then grants[#grants + 1], names[#names + 1] = page[i], page[i + 1] end
 end
 if names[1] then
-  for i, entry in ipairs(call('HMGET', LOCKS, unpack(names))) do
-    release(names[i], entry, grants[i], dead)
+  for i, held in ipairs(call('HMGET', LOCKS, unpack(names))) do
+    release(names[i], held, grants[i], dead)
   end
   commit()
 end

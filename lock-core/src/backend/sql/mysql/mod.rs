@@ -9,14 +9,15 @@ use sqlx::error::DatabaseError;
 use sqlx::mysql::{MySqlConnectOptions, MySqlDatabaseError, MySqlRow};
 use sqlx::{AssertSqlSafe, ConnectOptions, Executor, MySqlConnection, MySqlPool, Row};
 
-use super::driver::{Arg, Check, Driver, Fault, Statements, only_integer};
-use super::literal::Spelling;
-use super::setup::{self, Installed};
-use super::{Database, routines, schema};
+use super::database::Database;
+use super::driver::{Arg, Check, Driver, Fault, Installed, Statements};
+use super::literal::Syntax;
+use super::row::only_integer;
+use super::{routines, schema, setup};
 use crate::backend::Backend;
 use crate::{Error, Namespace, Result, Severity, Source, Url};
 
-const SPELLING: Spelling = Spelling {
+const SYNTAX: Syntax = Syntax {
     now: "FLOOR(UNIX_TIMESTAMP(NOW(3)) * 1000)",
     bytes: MySql::BYTES,
     ops: |ops| format!("'{}'", super::driver::ops_json(ops)),
@@ -112,7 +113,7 @@ impl Driver for MySql {
         // An empty statement is an error here.
         let sql = sql.trim_end_matches([';', '\n']);
         // Also afterwards: a commit that followed the switch may never reach the new primary.
-        send(connection, format!("{WRITABLE};{};{WRITABLE}", SPELLING.render(sql, args))).await
+        send(connection, format!("{WRITABLE};{};{WRITABLE}", SYNTAX.render(sql, args))).await
     }
 
     async fn survey(&self, connection: &mut MySqlConnection) -> Result<Installed> {

@@ -67,7 +67,7 @@ BEGIN
     END IF;
 END //
 
--- `ops` is an array of [step, name in hex, grant in hex], with no name twice. Answers with a row for
+-- `ops` is an array of [action, name in hex, grant in hex], with no name twice. Answers with a row for
 -- each, or with none if the lease `me` is over.
 CREATE PROCEDURE IF NOT EXISTS fenced_lock_exchange(space VARBINARY(64), me VARBINARY(16), ops JSON)
 SQL SECURITY INVOKER

@@ -1,11 +1,35 @@
--- These functions expect READ COMMITTED. They take three kinds of advisory lock:
---   (namespace, name)  by whoever takes that name or adds to its queue;
---   (namespace, '')    shared by whoever may draw a number, exclusive to read or lift the issuer;
---   ('', lease)        shared by whoever may add an entry to the lease, exclusive to end it.
--- Whoever passes a name on, frees it or takes from its queue has its row in fenced_locks locked, and
--- frees a name that is `queued` only with the name's lock as well. A lone release takes the row
--- first, so whoever has the name's lock skips a locked row, and its op is sent again.
--- Their plans are made once, often while the tables are empty, so they rule out all but index scans.
+-- These functions expect READ COMMITTED. Their plans are made once, often while the tables are
+-- empty, so they rule out all but index scans.
+--
+-- They promise one holder for a name, and a number above that of its every earlier grant. Five
+-- locks see to that, each held until the commit. Beside each is what would happen without it.
+--
+-- 1. The name: the advisory lock (namespace, name), taken to take the name or add to its queue.
+--        A draws 7 and stalls. B draws 8, takes the name and frees it. A takes the name with 7.
+--    Freeing a name that is `queued` takes it too.
+--        A joins behind the holder H, and has not committed. H sees no waiter and frees the name.
+--        B takes it, ahead of A.
+--
+-- 2. The name's row in fenced_locks, locked to pass the name on, free it or take from its queue.
+--    A number for a name that was held is drawn only once its row is locked.
+--        H releases and picks the waiter W. A finds H expired, W gone, and picks the waiter V.
+--        W and V are both told that they hold the lock.
+--    A lone release takes the row first, and the name only if it has to. So whoever has the name
+--    skips a locked row, and its op is sent again.
+--        H has the row and waits for the name. A has the name and waits for the row.
+--
+-- 3. The issuer: the advisory lock (namespace, ''), shared to draw a number, and exclusive to read
+--    or lift the issuer.
+--        A draws 7 and has not committed. A pruner reads the watermark 7, sees no entry, and
+--        drops the fences up to 7. A commits a grant that is at the watermark and was not listed.
+--
+-- 4. The lease: the advisory lock ('', lease), shared to add an entry, and exclusive to end it.
+--        A finds its lease live. A's close finds no entry and deletes the lease. A's insert
+--        commits, and no sweep ever comes for that row.
+--
+-- 5. The lease's row in fenced_leases, locked to renew it and, if it looks expired, to judge it.
+--        H renews just in time, and has not committed. A reads the old expiry, which has passed,
+--        and takes the name. H commits, and counts on another TTL.
 
 CREATE OR REPLACE FUNCTION fenced_lock_key(text, bytea) RETURNS bigint LANGUAGE sql IMMUTABLE
 AS $$ SELECT hashtextextended($1 || '/' || encode($2, 'hex'), 112585829442916) $$;

@@ -7,7 +7,7 @@ use sqlx::postgres::{PgConnectOptions, PgListener, PgPoolOptions};
 use tokio::time::{sleep, timeout};
 
 use crate::GrantId;
-use crate::backend::sql::lease::Wakeups;
+use crate::backend::sql::wakeups::Wakeups;
 use crate::timeouts::REQUEST_TIMEOUT;
 
 /// A connection that stays silent for this long is not needed, or else dead.

@@ -11,19 +11,19 @@ use sqlx::error::DatabaseError;
 use sqlx::postgres::{PgConnectOptions, PgRow};
 use sqlx::{AssertSqlSafe, ConnectOptions, Executor, PgConnection, PgPool};
 
-use super::driver::{Arg, Check, Driver, Fault, Statements, only_integer, word};
-use super::lease::Wakeups;
-use super::literal::Spelling;
-use super::setup::{self, Installed};
-use super::{Database, routines, schema};
+use super::database::Database;
+use super::driver::{Arg, Check, Driver, Fault, Installed, Statements, word};
+use super::literal::Syntax;
+use super::row::only_integer;
+use super::wakeups::Wakeups;
+use super::{routines, schema, setup};
 use crate::backend::{Action, Backend, Op};
 use crate::sql::Home;
 use crate::{Finding, Namespace, Result, Source, Url};
 
-const SPELLING: Spelling =
-    Spelling { now: "fenced_lock_clock()", bytes: Postgres::BYTES, ops: arrays };
+const SYNTAX: Syntax = Syntax { now: "fenced_lock_clock()", bytes: Postgres::BYTES, ops: arrays };
 
-/// Three arguments: the steps, the names and the grants.
+/// Three arguments: the actions, the names and the grants.
 fn arrays(ops: &[Op]) -> String {
     let bytes = |bytes: &[u8]| [r"\\\\x", &hex::encode(bytes)].concat();
     let array =
@@ -126,7 +126,7 @@ impl Driver for Postgres {
         args: &[Arg<'_>],
     ) -> Result<Vec<PgRow>> {
         let writable = if WRITES.contains(&sql) { "" } else { WRITABLE };
-        self.send_home(connection, &[writable, &SPELLING.render(sql, args)].concat()).await
+        self.send_home(connection, &[writable, &SYNTAX.render(sql, args)].concat()).await
     }
 
     fn exchange(ops: &[Op]) -> &'static str {

@@ -5,33 +5,27 @@
 
 mod file;
 mod open;
+mod script;
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
+use sqlx::SqlitePool;
 use sqlx::error::DatabaseError;
 use sqlx::sqlite::SqliteRow;
-use sqlx::{AssertSqlSafe, Executor, SqliteConnection, SqlitePool};
-use tokio::time::Instant;
 
 use self::file::OpenFile;
 use self::open::Sqlite;
-use super::driver::{Arg, Check, Driver, Fault, Statements, ops_json};
-use super::lease::Wakeups;
-use super::setup::{self, Installed};
-use super::{Database, schema};
+use super::database::Database;
+use super::driver::{Arg, Check, Driver, Fault, Installed, Statements};
+use super::wakeups::Wakeups;
+use super::{schema, setup};
 use crate::backend::Backend;
-use crate::timeouts::{SERVER_TIMEOUT, WAIT_IN_EXCHANGE};
-use crate::{Error, ErrorKind, Namespace, Result, Severity, Source, Url};
-
-const NOW: &str = "CAST(unixepoch('subsec') * 1000 AS INTEGER)";
+use crate::{Namespace, Result, Severity, Source, Url};
 
 /// How often a client that has nothing to send looks whether its file is still at the path.
 const WATCH_INTERVAL: Duration = Duration::from_millis(100);
-
-const LOCKED: &str = "another connection is keeping the SQLite file locked for writing; \
-    if its process is frozen, only resuming or ending that process frees the file";
 
 pub(crate) async fn connect(
     url: &Url,
@@ -107,7 +101,7 @@ impl Driver for Sqlite {
         if !open.has_moved()
             && let Some(connection) = &mut *open.connection.lock().await
         {
-            let rows = execute(connection, sql, args).await;
+            let rows = script::execute(connection, sql, args).await;
             // An answer counts only if others could still find the file when it was given.
             if !open.has_moved() {
                 return rows;
@@ -139,37 +133,4 @@ impl Driver for Sqlite {
             file::close_moved(self.path()).await;
         }
     }
-}
-
-/// Runs a script, again and again while another connection has the file locked.
-async fn execute(
-    connection: &mut SqliteConnection,
-    sql: &str,
-    args: &[Arg<'_>],
-) -> Result<Vec<SqliteRow>> {
-    let is_exchange = args.iter().any(|arg| matches!(arg, Arg::Ops(_)));
-    let deadline = Instant::now() + if is_exchange { WAIT_IN_EXCHANGE } else { SERVER_TIMEOUT };
-    let sql: Arc<str> = sql.replace("$now", NOW).into();
-    loop {
-        let query = sqlx::query(AssertSqlSafe(sql.clone()));
-        let query = args.iter().fold(query, |query, arg| match *arg {
-            Arg::Integer(integer) => query.bind(integer),
-            Arg::Bytes(bytes) => query.bind(bytes),
-            Arg::Namespace(namespace) => query.bind(namespace.as_str()),
-            Arg::Ops(ops) => query.bind(ops_json(ops)),
-        });
-        let error = match connection.fetch_all(query).await {
-            Ok(rows) => return Ok(rows),
-            Err(error) => Error::from(error),
-        };
-        // This fails, harmlessly, if the script stopped outside its transaction.
-        drop(connection.execute("ROLLBACK").await);
-        if error.kind() != ErrorKind::Busy || Instant::now() >= deadline {
-            return Err(explain(error));
-        }
-    }
-}
-
-fn explain(error: Error) -> Error {
-    if error.kind() == ErrorKind::Busy { error.context(LOCKED) } else { error }
 }

@@ -8,9 +8,9 @@ use sqlx::sqlite::{SqliteConnectOptions, SqliteSynchronous};
 use sqlx::{ConnectOptions, Connection, Row, SqliteConnection};
 
 use super::file::{self, CurrentLease, OpenFile};
-use super::{execute, explain};
-use crate::backend::sql::driver::malformed;
-use crate::backend::sql::exchange::BATCH;
+use super::script::{execute, explain};
+use crate::backend::sql::driver::BATCH;
+use crate::backend::sql::row::malformed;
 use crate::timeouts::SERVER_TIMEOUT;
 use crate::{Error, Result};
 

@@ -11,7 +11,7 @@ use anyhow::Context;
 use async_trait::async_trait;
 use lock_core::{
     Error, Finding, GrantId, Name, Result,
-    backend::{Action, Backend, Lease, LeaseResult, Limits, Op, Record, Reply, Scope, Terms},
+    backend::{Action, Backend, Entry, Lease, LeaseResult, Limits, Op, Reply, Scope, Terms},
 };
 use tokio::sync::watch;
 
@@ -151,7 +151,7 @@ impl Backend for Tapped<dyn Backend> {
         Ok(Box::new(Tapped { tap: self.tap.clone(), inner }))
     }
 
-    async fn inspect(&self, scope: Scope<'_>) -> Result<Vec<Record>> {
+    async fn inspect(&self, scope: Scope<'_>) -> Result<Vec<Entry>> {
         self.inner.inspect(scope).await
     }
 

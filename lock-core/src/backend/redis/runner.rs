@@ -1,4 +1,4 @@
-//! Runs scripts on the primary, over a connection that is replaced after any doubt.
+//! Runs scripts on the primary, over a connection that is replaced when a request on it fails.
 
 use std::sync::Arc;
 
@@ -15,13 +15,13 @@ use crate::{Error, Result};
 
 const WAIT_MILLIS: u64 = WAIT_IN_EXCHANGE.as_millis() as u64;
 
-/// Requests on one lane never hold up those on another.
-pub(super) struct Lane {
+/// The requests of one runner never hold up those of another.
+pub(super) struct Runner {
     pub primary: Arc<Primary>,
     connection: Mutex<Option<Connection>>,
 }
 
-impl Lane {
+impl Runner {
     pub fn new(primary: &Arc<Primary>) -> Self {
         Self { primary: primary.clone(), connection: Mutex::default() }
     }
@@ -50,10 +50,10 @@ impl Lane {
         replicas: usize,
     ) -> Result<(T, Result<()>)> {
         let mut wire = self.wire().await?;
-        let doubt = Doubt(self);
+        let discard = DiscardOnDrop(self);
         let ran = evaluate(&mut wire, &self.primary.keys, script, args, replicas).await;
         let (reply, acknowledged) = ran.map_err(classify)?;
-        std::mem::forget(doubt);
+        std::mem::forget(discard);
         if acknowledged >= replicas {
             return Ok((reply, Ok(())));
         }
@@ -97,10 +97,10 @@ impl Lane {
     }
 }
 
-/// Discards the lane's connection if a request fails or is cancelled.
-struct Doubt<'a>(&'a Lane);
+/// Discards the runner's connection if a request fails or is cancelled.
+struct DiscardOnDrop<'a>(&'a Runner);
 
-impl Drop for Doubt<'_> {
+impl Drop for DiscardOnDrop<'_> {
     fn drop(&mut self) {
         self.0.connection.lock().take();
     }

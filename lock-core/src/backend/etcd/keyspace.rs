@@ -7,14 +7,14 @@ use etcd_client::{
 
 use super::connection::Connection;
 use super::error::malformed;
-use super::layout::{Entry, Issuer, Layout, decode, encode};
+use super::layout::{Issuer, Layout, StoredEntry, decode, encode};
 use crate::backend::Scope;
 use crate::{GrantId, Name, Result};
 
 /// etcd's default `--max-txn-ops`. A nested transaction gets what its parent leaves of it.
 pub(super) const MAX_TXN_OPS: usize = 128;
 
-pub(super) struct Store {
+pub(super) struct Keyspace {
     pub connection: Connection,
     pub layout: Layout,
 }
@@ -27,7 +27,7 @@ pub(super) struct Reading {
     pub unchanged: Compare,
 }
 
-impl Store {
+impl Keyspace {
     /// Reads the issuer, creating it if it is missing, and the current revision.
     pub async fn issuer(&self) -> Result<(Reading, i64)> {
         let key = self.layout.issuer();
@@ -54,8 +54,8 @@ impl Store {
     }
 
     /// The queues in `scope`, each with its holder first.
-    pub async fn queues(&self, scope: Scope<'_>) -> Result<Vec<Vec<Entry>>> {
-        let mut queues: Vec<Vec<Entry>> = Vec::new();
+    pub async fn queues(&self, scope: Scope<'_>) -> Result<Vec<Vec<StoredEntry>>> {
+        let mut queues: Vec<Vec<StoredEntry>> = Vec::new();
         for stored in self.scan(scope, GetOptions::new()).await? {
             let entry = self.layout.entry(&stored)?;
             match queues.last_mut() {
@@ -70,7 +70,8 @@ impl Store {
 
     pub async fn remove(&self, name: &Name, grant: GrantId) -> Result<bool> {
         let queue = self.queues(Scope::Name(name)).await?.into_iter().flatten();
-        let Some(Entry { key, created, .. }) = { queue }.find(|entry| entry.grant == grant) else {
+        let Some(StoredEntry { key, created, .. }) = { queue }.find(|entry| entry.grant == grant)
+        else {
             return Ok(false);
         };
         let delete = Txn::new()
@@ -101,7 +102,7 @@ impl Store {
     /// When a rewritten key goes, those behind it read the issuer before they take the lock.
     ///
     /// Returns `false` if a holder left first, in which case its successor needs the mark.
-    async fn warn_waiters(&self, queues: &[Vec<Entry>], offset: i64) -> Result<bool> {
+    async fn warn_waiters(&self, queues: &[Vec<StoredEntry>], offset: i64) -> Result<bool> {
         let holders: Vec<_> = (queues.iter().filter_map(|queue| queue.split_first()))
             .filter(|(_, waiters)| waiters.iter().any(|waiter| waiter.value.offset < offset))
             .map(|(holder, _)| holder)
@@ -109,7 +110,7 @@ impl Store {
             .collect();
         let mut warned = true;
         for holders in holders.chunks(MAX_TXN_OPS - 1) {
-            let marks = holders.iter().map(|Entry { key, created, .. }| {
+            let marks = holders.iter().map(|StoredEntry { key, created, .. }| {
                 let same = PutOptions::new().with_ignore_value().with_ignore_lease();
                 let mark = Txn::new()
                     .when([Compare::create_revision(&**key, CompareOp::Equal, *created)])

@@ -1,0 +1,114 @@
+//! Which key each of a lease's entries has.
+//!
+//! etcd's index keeps a deleted key until the next compaction, and every range read steps over
+//! it. With a new key for each entry, a busy lock would get slower with each use. So an entry
+//! creates a key that an earlier one has vacated.
+//!
+//! That is safe as long as no request for the earlier entry can still arrive:
+//!
+//! 1. The release of A's key times out. It is sent again, and succeeds.
+//! 2. B creates the same key, and is granted the lock.
+//! 3. The first release arrives, and deletes B's key.
+//!
+//! So a key has a *generation* in it, which rises whenever a request goes unanswered.
+
+use std::collections::HashMap;
+
+use crate::{GrantId, Name};
+
+pub(super) struct Keys {
+    lease: i64,
+    generation: u64,
+    names: HashMap<Name, Vec<Option<Key>>>,
+}
+
+#[derive(Clone, Copy)]
+struct Key {
+    grant: GrantId,
+    generation: u64,
+    granted: bool,
+}
+
+impl Keys {
+    pub fn new(lease: i64) -> Self {
+        Self { lease, generation: 0, names: HashMap::new() }
+    }
+
+    pub fn occupy(&mut self, name: &Name, grant: GrantId) {
+        let key = Some(Key { grant, generation: self.generation, granted: false });
+        let keys = self.names.entry(name.clone()).or_insert_with(|| vec![None]);
+        match keys.iter_mut().find(|key| key.is_none()) {
+            Some(vacant) => *vacant = key,
+            None => keys.push(key),
+        }
+    }
+
+    pub fn vacate(&mut self, name: &Name, grant: GrantId) {
+        let Some(keys) = self.names.get_mut(name) else { return };
+        for key in keys.iter_mut() {
+            key.take_if(|key| key.grant == grant);
+        }
+        if keys.iter().all(Option::is_none) {
+            self.names.remove(name);
+        }
+    }
+
+    pub fn next_generation(&mut self) {
+        self.generation += 1;
+    }
+
+    /// The end of the entry's key, after the name.
+    pub fn suffix(&self, name: &Name, grant: GrantId) -> Option<String> {
+        self.find(name, grant).map(|(index, key)| self.suffix_of(index, key))
+    }
+
+    /// The entry whose key ends in `suffix`.
+    pub fn occupant(&self, name: &Name, suffix: &str) -> Option<GrantId> {
+        let index = suffix.rsplit('.').next()?.parse().ok()?;
+        let key: Key = (*self.names.get(name)?.get::<usize>(index)?)?;
+        (self.suffix_of(index, key) == suffix).then_some(key.grant)
+    }
+
+    /// Notes that the client has been told the entry's number, which must not change now.
+    pub fn set_granted(&mut self, name: &Name, grant: GrantId) {
+        let keys = self.names.get_mut(name).into_iter().flatten().flatten();
+        keys.filter(|key| key.grant == grant).for_each(|key| key.granted = true);
+    }
+
+    pub fn is_granted(&self, name: &Name, grant: GrantId) -> bool {
+        self.find(name, grant).is_some_and(|(_, key)| key.granted)
+    }
+
+    fn find(&self, name: &Name, grant: GrantId) -> Option<(usize, Key)> {
+        let mut keys = self.names.get(name)?.iter().enumerate();
+        keys.find_map(|(index, key)| Some((index, key.filter(|key| key.grant == grant)?)))
+    }
+
+    fn suffix_of(&self, index: usize, key: Key) -> String {
+        format!("{:x}.{}.{index}", self.lease, key.generation)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_key_is_reused_only_if_every_request_was_answered() {
+        let (mut keys, name) = (Keys::new(7), Name::new("a").unwrap());
+        let mut attempt = |id: u128, answered: bool| {
+            keys.occupy(&name, id.into());
+            let suffix = keys.suffix(&name, id.into()).unwrap();
+            if !answered {
+                keys.next_generation();
+            }
+            assert_eq!(keys.occupant(&name, &suffix), Some(id.into()));
+            keys.vacate(&name, id.into());
+            suffix
+        };
+        let first = attempt(1, true);
+        assert_eq!(attempt(2, false), first);
+        assert_ne!(attempt(3, true), first);
+        assert!(keys.names.is_empty());
+    }
+}

@@ -1,0 +1,91 @@
+//! The calls that need no lease.
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+
+use super::connections::Connections;
+use super::database::Database;
+use super::driver::{Arg, Driver};
+use super::labels;
+use super::lease::SqlLease;
+use super::row::Columns;
+use crate::backend::{Backend, Entry, Holder, Lease, Scope, Terms};
+use crate::{Finding, GrantId, Name, Namespace, Result};
+
+impl<D: Driver> Database<D> {
+    pub async fn backend(
+        driver: D,
+        namespace: Namespace,
+        create: bool,
+    ) -> Result<Arc<dyn Backend>> {
+        let connections = Connections::open(driver, create).await?;
+        Ok(Arc::new(Arc::new(Self { namespace, connections })))
+    }
+}
+
+#[async_trait]
+impl<D: Driver> Backend for Arc<Database<D>> {
+    async fn open(&self, terms: Terms) -> Result<Box<dyn Lease>> {
+        Ok(Box::new(SqlLease::open(self.clone(), terms).await?))
+    }
+
+    async fn inspect(&self, scope: Scope<'_>) -> Result<Vec<Entry>> {
+        // No name contains either byte.
+        let (from, past) = match scope {
+            Scope::Name(name) => (name.as_bytes(), 0x00),
+            Scope::Prefix(prefix) => (prefix.as_bytes(), 0xff),
+        };
+        let until = [from, &[past]].concat();
+        let args = [self.namespace(), Arg::Bytes(from), Arg::Bytes(&until)];
+        let label = if self.connections.has_labels() { labels::OF_ENTRY } else { "NULL" };
+        let rows =
+            self.query(&format!(include_str!("shared/inspect.sql"), label = label), &args).await?;
+        rows.iter().map(entry).collect()
+    }
+
+    async fn remove(&self, name: &Name, grant: GrantId) -> Result<bool> {
+        let entries = self.inspect(Scope::Name(name)).await?;
+        let present = entries.iter().any(|entry| entry.grant == grant);
+        if present {
+            self.release(vec![(name.clone(), grant)]).await?;
+        }
+        Ok(present)
+    }
+
+    async fn watermark(&self) -> Result<i64> {
+        self.lift(0).await
+    }
+
+    async fn raise(&self, floor: i64) -> Result<()> {
+        self.lift(floor).await.map(drop)
+    }
+
+    async fn erase(&self) -> Result<()> {
+        if self.connections.has_labels() {
+            self.query("DELETE FROM fenced_labels WHERE namespace = $1", &[self.namespace()])
+                .await?;
+        }
+        self.query(include_str!("shared/erase.sql"), &[self.namespace()]).await.map(drop)
+    }
+
+    async fn check(&self) -> Result<Vec<Finding>> {
+        let mut findings = Vec::from_iter(self.connections.driver.whereabouts());
+        for check in D::CHECKS {
+            let sql = format!("SELECT CASE WHEN {} THEN 1 ELSE 0 END", check.passes_if);
+            findings.push(check.finding(self.integer(&sql, &[]).await? == 1));
+        }
+        Ok(findings)
+    }
+}
+
+fn entry(row: &impl Columns) -> Result<Entry> {
+    let (name, grant) = row.entry()?;
+    let number = row.integer(2)?;
+    let mut holder = Holder::decode(&row.bytes(3)?.unwrap_or_default());
+    if let Some(label) = row.bytes(5)? {
+        holder.label = String::from_utf8_lossy(&label).into_owned();
+    }
+    let age = row.duration(4)?;
+    Ok(Entry { name, grant, holds: number.is_some(), number, holder, age })
+}
