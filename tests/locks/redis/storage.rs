@@ -15,6 +15,7 @@ cases![
     a_waiter_whose_queue_is_evicted_queues_again,
     forgotten_scripts_are_sent_again,
     ten_thousand_names_leave_nothing_behind,
+    no_label_outlasts_its_entry,
     the_living_clear_away_a_dead_client,
     a_newer_format_is_refused,
     an_evicting_policy_is_reported,
@@ -120,6 +121,25 @@ async fn ten_thousand_names_leave_nothing_behind() -> Result<()> {
     assert!(is_bare(&server).await?);
     locks.erase_namespace().await?;
     assert_eq!(server.redis::<usize>(&["DBSIZE"]).await?, 0);
+    Ok(())
+}
+
+async fn no_label_outlasts_its_entry() -> Result<()> {
+    let server = Server::start(Kind::Redis).await?;
+    let locks = Locks::connect(server.url()).await?.label("x");
+    let leases: Vec<String> = server.redis(&["KEYS", "*:lease:*"]).await?;
+    let fields = async || server.redis::<usize>(&["HLEN", &leases[0]]).await;
+
+    let (released, _broken) = (locks.lock("released").await?, locks.lock("broken").await?);
+    assert!(locks.try_lock("broken").await.is_err());
+    assert_eq!(fields().await?, 5, "the holder, and two grants with their labels");
+    released.release().await?;
+    locks.break_lock("broken").await?;
+    assert_eq!(fields().await?, 1);
+
+    let _held = locks.lock("held").await?;
+    locks.close().await;
+    assert_eq!(fields().await?, 0);
     Ok(())
 }
 

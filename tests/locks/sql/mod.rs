@@ -1,6 +1,7 @@
 //! The cases that the SQL back ends share.
 
 pub mod files;
+mod labels;
 pub mod routines;
 pub mod schemas;
 pub mod server;
@@ -31,6 +32,7 @@ pub fn register<DB: sqlx::Database>(suite: &mut fenced_tests::runner::Suite, kin
 where
     Pool<DB>: Source,
 {
+    labels::register(suite, kind);
     let a_full_pool_starves_neither_grants_nor_renewal = through_a_full_pool::<DB>;
     let a_client_that_may_not_create_makes_no_table_and_no_file = without_creating::<DB>;
     cases!(

@@ -27,7 +27,7 @@ pub fn register(suite: &mut Suite, kind: Kind) {
     }
 }
 
-async fn apply(kind: Kind, link: &Link, script: &str) -> Result<()> {
+pub async fn apply(kind: Kind, link: &Link, script: &str) -> Result<()> {
     run_in_client(servers::shared(kind).await?, link.database_name(), script).await
 }
 
@@ -37,7 +37,7 @@ async fn drop_routine(kind: Kind, link: &Link, name: &str) -> Result<()> {
 }
 
 /// A login with the privileges of `fencectl schema --grant` alone, and the script that gave them.
-async fn data_role(kind: Kind, link: &Link) -> Result<(Link, String)> {
+pub async fn data_role(kind: Kind, link: &Link) -> Result<(Link, String)> {
     let role = format!("data_{}", link.database_name());
     link.execute(&format!("CREATE USER {role}")).await?;
     Ok((link.clone().login(&role, ""), grants(dialect(kind), &role)?))

@@ -16,6 +16,7 @@ mod exclusion;
 mod expiry;
 mod holding;
 mod issuer;
+mod labels;
 mod leftovers;
 mod names;
 mod outages;
@@ -35,6 +36,7 @@ pub const ALL: &[&[super::Case]] = &[
     per_call::CASES,
     owners::CASES,
     names::CASES,
+    labels::CASES,
     admin::CASES,
     issuer::CASES,
 ];
