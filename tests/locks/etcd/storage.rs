@@ -82,14 +82,14 @@ async fn status_shows_the_number_that_a_holder_was_given_across_raises() -> Resu
 /// Every range read steps over deleted keys until they are compacted.
 async fn one_clients_turns_at_a_name_leave_one_key_in_the_index() -> Result<()> {
     let (server, locks) = on_shared_server("index").await?;
-    let mut spellings = Vec::new();
+    let mut rounds = Vec::new();
     for _ in 0..3 {
         let held = locks.lock(NAME).await?;
-        spellings.push(keys(server, &locks).await?);
+        rounds.push(keys(server, &locks).await?);
         held.release().await?;
     }
-    spellings.dedup();
-    assert!(matches!(&spellings[..], [keys] if keys.len() == 2), "{spellings:?}");
+    rounds.dedup();
+    assert!(matches!(&rounds[..], [keys] if keys.len() == 2), "{rounds:?}");
     Ok(())
 }
 

@@ -42,7 +42,7 @@ local now = time[1] * 1e6 + time[2]
 local function digits(micros) return string.format('%.0f', micros) end
 
 -- An entry is a grant id and a lease id, 32 hex digits each. What LOCKS has for a name is called
--- `held` here: the holder's entry, a mark, the time of the grant in 16 digits, and the token number.
+-- `held` here: the holder's entry, a mark, the time of the grant in 16 digits, and its number.
 local ALONE, QUEUED = '-', '+'
 
 ---@type fun(entry: string): string

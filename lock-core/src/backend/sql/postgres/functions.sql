@@ -11,9 +11,11 @@
 --        B takes it, ahead of A.
 --
 -- 2. The name's row in fenced_locks, locked to pass the name on, free it or take from its queue.
---    A number for a name that was held is drawn only once its row is locked.
---        H releases and picks the waiter W. A finds H expired, W gone, and picks the waiter V.
---        W and V are both told that they hold the lock.
+--        H releases, and picks the waiter W. A finds H expired, and picks W too. W is told of two
+--        grants, and the second is written over whoever holds the name by then.
+--    The number for a name that is held is drawn only once its row is locked.
+--        A has the name and draws 7. H's lone release passes the name to W with 8. A finds W
+--        expired, and takes the name with 7.
 --    A lone release takes the row first, and the name only if it has to. So whoever has the name
 --    skips a locked row, and its op is sent again.
 --        H has the row and waits for the name. A has the name and waits for the row.
