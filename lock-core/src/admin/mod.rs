@@ -31,11 +31,11 @@ impl LocksAdmin<'_> {
     /// The locks that are held or waited for and whose names start with `prefix`, in byte order.
     pub async fn list(self, prefix: &str) -> Result<Vec<Status>> {
         let mut locks = BTreeMap::new();
-        for record in self.inspect(Scope::Prefix(prefix)).await? {
+        for entry in self.inspect(Scope::Prefix(prefix)).await? {
             locks
-                .entry(record.name.clone())
+                .entry(entry.name.clone())
                 .or_insert_with_key(|name| Status::free(name.clone()))
-                .add(record);
+                .add(entry);
         }
         Ok(locks.into_values().collect())
     }
@@ -43,8 +43,8 @@ impl LocksAdmin<'_> {
     /// The state of one lock.
     pub async fn status(self, name: impl AsRef<str>) -> Result<Status> {
         let mut status = Status::free(Name::new(name.as_ref())?);
-        for record in self.inspect(Scope::Name(&status.name)).await? {
-            status.add(record);
+        for entry in self.inspect(Scope::Name(&status.name)).await? {
+            status.add(entry);
         }
         Ok(status)
     }
@@ -71,7 +71,7 @@ impl LocksAdmin<'_> {
         // and the horizon is not below A's token.
         let watermark = self.watermark().await?;
         let live = self.inspect(Scope::Prefix("")).await?;
-        let numbers = live.iter().filter_map(|record| record.number);
+        let numbers = live.iter().filter_map(|entry| entry.number);
         Ok(numbers.map(|number| number.saturating_sub(1)).fold(watermark, i64::min))
     }
 
@@ -104,13 +104,11 @@ impl LocksAdmin<'_> {
     }
 
     pub(crate) async fn current(self, name: &Name) -> Result<Option<Token>> {
-        let records = self.inspect(Scope::Name(name)).await?;
-        let holder = records.into_iter().find(|record| record.holds);
+        let entries = self.inspect(Scope::Name(name)).await?;
+        let holder = entries.into_iter().find(|entry| entry.holds);
         let namespace = self.client.settings.namespace.clone();
         holder
-            .and_then(|record| {
-                Some(Token::new(namespace, record.name, record.number?, record.grant))
-            })
+            .and_then(|entry| Some(Token::new(namespace, entry.name, entry.number?, entry.grant)))
             .transpose()
     }
 

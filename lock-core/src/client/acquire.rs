@@ -7,9 +7,11 @@ use tracing::Instrument;
 
 use super::grant::Grant;
 use super::owned::OwnedEntry;
+use super::request::silent;
 use super::session::Session;
+use super::settings::CallOptions;
+use super::shared::{Client, closed};
 use super::state::State;
-use super::{CallOptions, Client, closed, silent};
 use crate::backend::Action;
 use crate::timeouts::{MAX_BACK_OFF, REQUEST_TIMEOUT};
 use crate::{Error, ErrorKind, Name, Result};
@@ -115,7 +117,7 @@ impl Call<'_> {
 
     fn timed_out(self, limit: Duration) -> Error {
         match self.outage {
-            Some((_, error)) => unreachable_service(error),
+            Some((_, error)) => cannot_take(error),
             None if !self.contended && limit >= TRY_RETRY_LIMIT => silent(limit),
             None => busy(self.names, self.wait),
         }
@@ -142,7 +144,7 @@ impl Call<'_> {
             failures = if since.is_some() { failures + 1 } else { 0 };
             let since = since.unwrap_or(now);
             if now.saturating_sub(since) >= retry_limit {
-                return Err(unreachable_service(error));
+                return Err(cannot_take(error));
             }
             self.outage = Some((since, error));
             runtime.back_off(failures, MAX_BACK_OFF).await;
@@ -154,7 +156,7 @@ impl Call<'_> {
         let session = self.client.session().await?;
         let mut won = Vec::with_capacity(self.names.len());
 
-        // Free names can be had in one round trip. Those past a refusal are given back. Otherwise:
+        // Free names can be had in one exchange. Those past a refusal are given back. Otherwise:
         // A is refused "a" and keeps "b", while B has "a" and waits for "b", and neither ever ends.
         if self.names.len() > 1 || self.wait == Wait::No {
             let tries = self.names.iter().map(|name| self.create(&session, name, Action::Try));
@@ -240,7 +242,7 @@ fn lapsed() -> Error {
 }
 
 /// Whatever the last failure was, nothing is held, so it is neither stale nor of unknown outcome.
-fn unreachable_service(error: Error) -> Error {
+fn cannot_take(error: Error) -> Error {
     match error.kind() {
         ErrorKind::Busy => error,
         _ => error.recast(ErrorKind::Unavailable, "cannot take the lock"),

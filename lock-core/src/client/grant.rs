@@ -5,8 +5,9 @@ use std::time::Duration;
 
 use super::entry::{Entry, report_loss};
 use super::owned::OwnedEntry;
+use super::request::silent;
+use super::shared::Client;
 use super::state::State;
-use super::{Client, silent};
 use crate::timeouts::REQUEST_TIMEOUT;
 use crate::{Result, Token};
 
@@ -81,14 +82,14 @@ impl Grant {
         let OwnedEntry { session, entry } = &self.owned;
         self.owned.abandon();
         loop {
-            let answers = || session.table.lock().answers();
-            let before = (entry.state() == State::Abandoned).then(answers);
+            let before = session.table.lock().answers();
+            let unsent = entry.state() == State::Abandoned;
             let gone = entry.until(|state| state == State::Gone);
             if session.runtime.timeout(REQUEST_TIMEOUT, gone).await.is_some() {
                 return Ok(());
             }
             // A release that is still unsent, behind ops that are being answered, is not silence.
-            if before.is_none_or(|before| before == answers()) {
+            if !unsent || before == session.table.lock().answers() {
                 let what = format!("the release of {:?} is unconfirmed", entry.name);
                 return Err(silent(REQUEST_TIMEOUT).context(what));
             }

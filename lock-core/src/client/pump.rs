@@ -1,5 +1,5 @@
-//! Sends the table's ops. Whatever gathers while one request is out goes in the next, so
-//! concurrent callers share round trips and a lone caller never waits for company.
+//! Sends the table's ops. Whatever gathers while one exchange is in flight goes in the next, so
+//! concurrent callers share round trips and a lone caller is never delayed.
 
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
@@ -12,35 +12,36 @@ use crate::{Error, ErrorKind, Name};
 /// Returns when the server says that the lease is gone.
 pub(super) async fn run(session: &Session, lease: &dyn Lease) {
     let limits = lease.limits();
-    let mut flights = FuturesUnordered::new();
-    let mut rests = FuturesUnordered::new();
-    let mut setbacks = 0_u32;
+    let mut exchanges = FuturesUnordered::new();
+    let mut back_offs = FuturesUnordered::new();
+    let mut failures = 0_u32;
     loop {
-        while flights.len() < limits.parallel.max(1) {
+        while exchanges.len() < limits.parallel.max(1) {
             let ops = session.table.lock().take(limits.batch.max(1));
             if ops.is_empty() {
                 break;
             }
-            flights.push(exchange(session, lease, ops));
+            exchanges.push(exchange(session, lease, ops));
         }
         tokio::select! {
             biased;
-            Some(answered) = flights.next() => {
+            Some(answered) = exchanges.next() => {
                 let Some((ops, replies)) = answered else { return };
-                let resting = apply(session, &ops, replies);
-                if resting.is_empty() {
-                    setbacks = 0;
+                let delayed = apply(session, &ops, replies);
+                if delayed.is_empty() {
+                    failures = 0;
                 } else {
-                    let pause = session.runtime.back_off(setbacks, MAX_BACK_OFF);
-                    setbacks = setbacks.saturating_add(1);
-                    rests.push(async { pause.await; resting });
+                    let pause = session.runtime.back_off(failures, MAX_BACK_OFF);
+                    failures = failures.saturating_add(1);
+                    back_offs.push(async { pause.await; delayed });
                 }
                 if limits.gather && ops.len() > 1 {
-                    // The callers just woken tend to come straight back. Let them all board.
+                    // These replies wake 50 callers, and each soon adds an op. Without the yield
+                    // the next exchange leaves before most have, and they wait out a whole flush.
                     tokio::task::yield_now().await;
                 }
             }
-            Some(names) = rests.next() => {
+            Some(names) = back_offs.next() => {
                 let mut table = session.table.lock();
                 names.iter().for_each(|name| table.resume(name));
             }
@@ -62,23 +63,23 @@ async fn exchange(
         Err(LeaseError::Failed(error)) => error,
         Err(LeaseError::Gone(_)) => return None,
     };
-    tracing::debug!(%error, "a request to the lock service failed");
+    tracing::debug!(%error, "an exchange with the lock service failed");
     let replies = vec![Reply::Failed(error); ops.len()];
     Some((ops, replies))
 }
 
-/// Returns the names that should rest before their next op.
+/// Returns the names that should back off before their next op.
 fn apply(session: &Session, ops: &[Op], replies: Vec<Reply>) -> Vec<Name> {
     let mut table = session.table.lock();
-    let mut resting = Vec::new();
+    let mut delayed = Vec::new();
     for (op, reply) in ops.iter().zip(replies) {
-        let rests = matches!(reply, Reply::Failed(_) | Reply::Again);
+        let backs_off = matches!(reply, Reply::Failed(_) | Reply::Again);
         table.apply(op, reply);
-        if rests {
-            resting.push(op.name.clone());
+        if backs_off {
+            delayed.push(op.name.clone());
         } else {
             table.resume(&op.name);
         }
     }
-    resting
+    delayed
 }

@@ -1,3 +1,5 @@
+//! What a client's callers and the lease's task both know of one lease.
+
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -5,13 +7,11 @@ use parking_lot::Mutex;
 use tokio::sync::Notify;
 use tokio_util::sync::CancellationToken;
 
-use super::entry::report_loss;
+use super::request::silent;
 use super::table::Table;
-use super::{Settings, pump, watchdog, within};
-use crate::backend::{Backend, Lease, LeaseError, LeaseResult, Notifier, Recipient, Tasks, Terms};
+use crate::backend::{LeaseResult, Recipient};
 use crate::runtime::Runtime;
-use crate::timeouts::{self, MAX_BACK_OFF, REQUEST_TIMEOUT};
-use crate::{Error, GrantId, Result};
+use crate::{GrantId, Name, timeouts};
 
 /// One lease, from the client's side. Once over, it never comes back.
 pub(crate) struct Session {
@@ -23,94 +23,36 @@ pub(crate) struct Session {
     pub(super) needs_reconcile: Notify,
     /// The server has said that the lease is gone.
     pub(super) revoked: Notify,
-    term: Mutex<Term>,
-    /// Also ends the back end's tasks.
-    finished: CancellationToken,
+    validity: Mutex<Validity>,
+    /// The lease's task has ended. It also ends the back end's tasks.
+    pub(super) finished: CancellationToken,
 }
 
 /// The time for which the lease is known to be good.
 #[derive(Clone, Copy, Default)]
-pub(super) struct Term {
+pub(super) struct Validity {
     /// When the request that last extended it was *sent*: the server can only have counted later.
     pub start: Duration,
     pub ttl: Duration,
 }
 
-impl Term {
+impl Validity {
     pub fn end(self) -> Duration {
         self.start.saturating_add(self.ttl - timeouts::margin(self.ttl))
     }
 }
 
 impl Session {
-    pub(super) async fn open(
-        backend: &dyn Backend,
-        runtime: Arc<dyn Runtime>,
-        Settings { ttl, holder, .. }: Settings,
-    ) -> Result<(Arc<Self>, Box<dyn Lease>)> {
-        let session = Arc::new(Self {
-            runtime: runtime.clone(),
+    pub(super) fn new(runtime: Arc<dyn Runtime>) -> Arc<Self> {
+        Arc::new(Self {
+            runtime,
             table: Mutex::default(),
             work: Notify::new(),
             needs_reconcile: Notify::new(),
             revoked: Notify::new(),
-            term: Mutex::default(),
+            validity: Mutex::default(),
             finished: CancellationToken::new(),
-        });
-        let notifier = Notifier::new(Arc::downgrade(&session));
-        let unless_opened = session.finished.clone().drop_guard();
-        let tasks = Tasks::new(runtime.clone(), session.finished.clone());
-        let terms = Terms { id: runtime.random(), ttl, holder, notifier, tasks };
-        let mut start = runtime.now();
-        let lease = within(&*runtime, REQUEST_TIMEOUT, backend.open(terms)).await?;
-        // Connecting may have used up much of a short lease.
-        if runtime.now().saturating_sub(start) > timeouts::renewal_period(lease.ttl()) {
-            start = runtime.now();
-            session.ask(REQUEST_TIMEOUT, lease.renew()).await.map_err(|error| match error {
-                LeaseError::Gone(_) => too_short(lease.ttl()),
-                LeaseError::Failed(error) => error,
-            })?;
-        }
-        *session.term.lock() = Term { start, ttl: lease.ttl() };
-        if !session.is_live() {
-            return Err(too_short(lease.ttl()));
-        }
-        unless_opened.disarm();
-        Ok((session, lease))
-    }
-
-    /// Serves the lease until it is lost or the client closes, and then clears it off the server.
-    pub(super) async fn run(self: Arc<Self>, lease: Box<dyn Lease>, closed: CancellationToken) {
-        let _finished = self.finished.clone().drop_guard();
-        let mut ending = Ending { session: &self, loss: Some("aborted") };
-        ending.loss = tokio::select! {
-            biased;
-            () = closed.cancelled() => None,
-            () = self.revoked.notified() => Some("revoked"),
-            () = watchdog::expire(&self) => Some("expired"),
-            () = watchdog::renew(&self, &*lease) => Some("revoked"),
-            () = watchdog::reconcile(&self, &*lease) => Some("revoked"),
-            () = pump::run(&self, &*lease) => Some("revoked"),
-        };
-        // Holders hear of the loss before their successors can be granted.
-        drop(ending);
-        if let Err(error) = within(&*self.runtime, REQUEST_TIMEOUT, self.close(&*lease)).await {
-            tracing::warn!(%error, "could not end the lease, which is left to expire");
-        }
-    }
-
-    async fn close(&self, lease: &dyn Lease) -> Result<()> {
-        let mut failures = 0;
-        loop {
-            match lease.close().await {
-                Ok(()) | Err(LeaseError::Gone(_)) => return Ok(()),
-                Err(LeaseError::Failed(error)) if error.kind().is_transient() && failures < 5 => {
-                    failures += 1
-                }
-                Err(LeaseError::Failed(error)) => return Err(error),
-            }
-            self.runtime.back_off(failures, MAX_BACK_OFF).await;
-        }
+        })
     }
 
     /// Bounds one call on the lease.
@@ -120,11 +62,7 @@ impl Session {
         call: impl Future<Output = LeaseResult<T>>,
     ) -> LeaseResult<T> {
         let answer = self.runtime.timeout(limit, call).await;
-        answer.unwrap_or_else(|| Err(super::silent(limit).into()))
-    }
-
-    pub(super) async fn finished(&self) {
-        self.finished.cancelled().await;
+        answer.unwrap_or_else(|| Err(silent(limit).into()))
     }
 
     pub(super) fn update(&self, change: impl FnOnce(&mut Table)) {
@@ -132,25 +70,36 @@ impl Session {
         self.work.notify_one();
     }
 
-    pub(super) fn term(&self) -> Term {
-        *self.term.lock()
+    pub(super) fn validity(&self) -> Validity {
+        *self.validity.lock()
     }
 
-    /// Starts a new term, unless the old one has run out: guards may have reported the loss.
-    pub(super) fn extend(&self, next: Term) {
-        let mut term = self.term.lock();
-        if self.runtime.now() < term.end() {
-            *term = next;
+    pub(super) fn begin(&self, first: Validity) {
+        *self.validity.lock() = first;
+    }
+
+    /// Takes a renewal, unless it is too late: the time runs out, a guard reports the loss, and
+    /// then the renewal's reply arrives. That guard must not say "held" again.
+    pub(super) fn extend(&self, next: Validity) {
+        let mut validity = self.validity.lock();
+        if self.runtime.now() < validity.end() {
+            *validity = next;
         }
     }
 
+    /// Ends the lease and its entries on this side, and returns the names that were held.
+    pub(super) fn end(&self) -> Vec<Name> {
+        *self.validity.lock() = Validity::default();
+        self.table.lock().end()
+    }
+
     pub(super) fn ttl(&self) -> Duration {
-        self.term().ttl
+        self.validity().ttl
     }
 
     pub(super) fn is_live(&self) -> bool {
-        let term = self.term.lock();
-        self.runtime.now() < term.end()
+        let validity = self.validity.lock();
+        self.runtime.now() < validity.end()
     }
 }
 
@@ -171,27 +120,4 @@ impl Recipient for Session {
     fn lease_lost(&self) {
         self.revoked.notify_one();
     }
-}
-
-/// Ends the session when dropped, so that a panic in a back end cannot strand a waiter.
-struct Ending<'a> {
-    session: &'a Session,
-    loss: Option<&'static str>,
-}
-
-impl Drop for Ending<'_> {
-    fn drop(&mut self) {
-        *self.session.term.lock() = Term::default();
-        let held = self.session.table.lock().end();
-        if let Some(reason) = self.loss {
-            metrics::counter!("fenced_leases_lost_total", "reason" => reason).increment(1);
-            held.iter().for_each(|name| report_loss(name, reason));
-        }
-    }
-}
-
-fn too_short(ttl: Duration) -> Error {
-    Error::unavailable(format!(
-        "the lease ran out before the server had answered: a TTL of {ttl:?} is too short"
-    ))
 }

@@ -1,17 +1,18 @@
-//! Keeps a lease alive and honest. Each loop returns when it finds that the lease is gone.
+//! Renews a lease, watches its deadline and compares its entries with the server's.
+//! Each loop returns when it finds that the lease is gone.
 
 use std::time::Duration;
 
 use tracing::Instrument;
 
-use super::session::{Session, Term};
+use super::session::{Session, Validity};
 use crate::backend::{Lease, LeaseError};
 use crate::timeouts::{self, REQUEST_TIMEOUT};
 
 /// Waits for the client's own deadline, which needs no word from the server.
 pub(super) async fn expire(session: &Session) {
     while session.is_live() {
-        sleep_until(session, session.term().end()).await;
+        sleep_until(session, session.validity().end()).await;
     }
 }
 
@@ -19,7 +20,7 @@ pub(super) async fn renew(session: &Session, lease: &dyn Lease) {
     let runtime = &*session.runtime;
     let mut failures = 0_u32;
     loop {
-        let Term { start, ttl } = session.term();
+        let Validity { start, ttl } = session.validity();
         sleep_until(session, start + timeouts::renewal_period(ttl)).await;
 
         let limit = timeouts::renewal_timeout(ttl);
@@ -36,7 +37,7 @@ pub(super) async fn renew(session: &Session, lease: &dyn Lease) {
         match renewed {
             Ok(()) => {
                 failures = 0;
-                session.extend(Term { start, ttl: lease.ttl() });
+                session.extend(Validity { start, ttl: lease.ttl() });
                 if !session.is_live() {
                     return;
                 }
@@ -58,9 +59,8 @@ pub(super) async fn renew(session: &Session, lease: &dyn Lease) {
 pub(super) async fn reconcile(session: &Session, lease: &dyn Lease) {
     let runtime = &*session.runtime;
     loop {
-        runtime
-            .timeout(timeouts::renewal_period(lease.ttl()), session.needs_reconcile.notified())
-            .await;
+        let period = timeouts::renewal_period(lease.ttl());
+        runtime.timeout(period, session.needs_reconcile.notified()).await;
         session.table.lock().expect_list();
         let listed = session.ask(REQUEST_TIMEOUT, lease.entries()).await;
         match &listed {

@@ -72,7 +72,7 @@ fn a_password_among_the_parameters_is_not_printed() {
 }
 
 #[test]
-fn the_usual_other_spellings_work() -> Result<()> {
+fn the_usual_other_forms_work() -> Result<()> {
     for (text, scheme, host, tls) in [
         ("postgresql://db", Scheme::Postgres, "db:5432", false),
         ("  POSTGRES://db:1/\n", Scheme::Postgres, "db:1", false),

@@ -16,7 +16,7 @@ pub(super) struct Outbox {
     pending: Map<Name, VecDeque<GrantId>>,
     /// The names that may send now, oldest first.
     ready: VecDeque<Name>,
-    /// Spares each op an allocation.
+    /// Emptied lists, so that an op needs no allocation.
     spare: Vec<VecDeque<GrantId>>,
 }
 

@@ -1,0 +1,110 @@
+//! What all handles of one client share: the back end, and the current lease.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::FutureExt;
+use futures_util::future::{BoxFuture, Shared};
+use parking_lot::Mutex;
+use tokio::sync::oneshot;
+use tokio_util::sync::CancellationToken;
+
+use super::mutexes::NameMutexes;
+use super::session::Session;
+use super::settings::Settings;
+use super::task;
+use crate::backend::Backend;
+use crate::runtime::Runtime;
+use crate::{Error, Result};
+
+type Opening = Shared<BoxFuture<'static, Result<Arc<Session>>>>;
+
+pub(crate) struct Client {
+    pub backend: Arc<dyn Backend>,
+    pub runtime: Arc<dyn Runtime>,
+    pub settings: Settings,
+    latest: Mutex<Option<Opening>>,
+    granted_ttl: Mutex<Duration>,
+    /// Lets one unfair waiter per name poll while the others wait.
+    pub(super) polling: NameMutexes,
+    pub(super) closed: CancellationToken,
+}
+
+impl Client {
+    pub fn new(
+        backend: Arc<dyn Backend>,
+        runtime: Arc<dyn Runtime>,
+        settings: Settings,
+    ) -> Arc<Self> {
+        Arc::new(Self {
+            backend,
+            runtime,
+            latest: Mutex::default(),
+            granted_ttl: Mutex::new(settings.ttl),
+            settings,
+            polling: NameMutexes::default(),
+            closed: CancellationToken::new(),
+        })
+    }
+
+    /// The live session, opened if need be. Callers that arrive together share one opening.
+    pub async fn session(&self) -> Result<Arc<Session>> {
+        let opening = {
+            let mut latest = self.latest.lock();
+            if self.closed.is_cancelled() {
+                return Err(closed());
+            }
+            match latest.as_ref().map(|opening| (opening, opening.peek())) {
+                Some((_, Some(Ok(session)))) if session.is_live() => return Ok(session.clone()),
+                Some((opening, None)) => opening.clone(),
+                _ => latest.insert(self.open()).clone(),
+            }
+        };
+        let session = opening.await?;
+        *self.granted_ttl.lock() = session.ttl();
+        Ok(session)
+    }
+
+    /// Opens a session in a task of its own. Otherwise: the server starts the lease, the caller is
+    /// cancelled before the reply, and no one is left to close it.
+    fn open(&self) -> Opening {
+        let (opened, receiver) = oneshot::channel();
+        let (backend, runtime) = (self.backend.clone(), self.runtime.clone());
+        let (settings, closed) = (self.settings.clone(), self.closed.clone());
+        self.runtime.spawn(Box::pin(async move {
+            match task::open(&*backend, runtime, settings).await {
+                Ok((session, lease)) => {
+                    drop(opened.send(Ok(session.clone())));
+                    task::run(&session, lease, closed).await;
+                }
+                Err(error) => drop(opened.send(Err(error))),
+            }
+        }));
+        let gone = |_| Err(Error::unavailable("the runtime of the lock client has shut down"));
+        receiver.map(move |opened| opened.unwrap_or_else(gone)).boxed().shared()
+    }
+
+    pub fn granted_ttl(&self) -> Duration {
+        *self.granted_ttl.lock()
+    }
+
+    pub async fn close(&self) {
+        self.closed.cancel();
+        let latest = self.latest.lock().clone();
+        if let Some(opening) = latest
+            && let Ok(session) = opening.await
+        {
+            session.finished.cancelled().await;
+        }
+    }
+}
+
+impl Drop for Client {
+    fn drop(&mut self) {
+        self.closed.cancel();
+    }
+}
+
+pub(super) fn closed() -> Error {
+    Error::unavailable("the lock client is closed")
+}
