@@ -200,7 +200,9 @@ async fn claims_and_protected_tables_are_kept(how: Migration) -> Result<()> {
 
 /// As when a deployment's migration step is rolled back, or runs late.
 async fn the_released_schema_does_not_bring_its_routines_back() -> Result<()> {
-    const ROUTINES: &str = r"SELECT oid::regprocedure::text, pg_get_functiondef(oid) FROM pg_proc
+    // A body with no version has version 1, and stays.
+    const ROUTINES: &str = r"SELECT oid::regprocedure::text,
+        replace(pg_get_functiondef(oid), ' /* version 1 */', '') FROM pg_proc
         WHERE proname LIKE 'fenced\_%'";
     let database = place(Kind::Postgres).await?;
     let rig = Rig::on(&database)?;
