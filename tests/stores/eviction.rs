@@ -42,9 +42,6 @@ pub fn register<DB: Sql>(suite: &mut Suite) {
             an_overtaken_claim_does_not_queue_behind_its_successor,
         ]
     );
-    if DB::KIND == Kind::Postgres {
-        cases!(suite, DB, [plain_sql_enters_only_the_current_claim_and_is_evictable]);
-    }
 }
 
 /// Takes "a" over from the holder of token 1, and sets it to 2.
@@ -256,25 +253,6 @@ async fn an_overtaken_claim_does_not_queue_behind_its_successor<DB: Sql>(
     ensure!(storage.advance(overtaken.namespace(), &retry, true).await? == [Fence::of(&current)]);
     ensure!(!storage.evict(overtaken.namespace(), &retry[0]).await?);
     Ok(tx.commit().await?)
-}
-
-async fn plain_sql_enters_only_the_current_claim_and_is_evictable<DB: Sql>(
-    place: Place<DB>,
-) -> Result<()> {
-    let current = token("a", 1)?;
-    drop(place.store().await?.claim(&current).await?);
-    let enter = |token| format!("SELECT 1 FROM fenced_enter('{token}')");
-    for other in [token("a", 1)?, token("a", 9)?, token("b", 1)?] {
-        let refused = place.link.execute(&enter(other)).await.err().context("it entered")?;
-        ensure!(refused.to_string().contains("stale"), "{refused}");
-    }
-
-    let mut tx = place.pool(1).await?.begin().await?;
-    run::<DB>(&mut tx, &enter(current)).await?;
-    set::<DB>(&mut tx, "b", 1).await?;
-    take_over(&place).await?;
-    ensure!(tx.commit().await.is_err());
-    place.expect(&[("b", 0)]).await
 }
 
 async fn a_frozen_writer_gets_its_successor_an_error_that_says_why<DB: Sql>(

@@ -33,6 +33,14 @@ BEGIN
               AND incarnation = here AND commits >= committed;
         END IF;
         IF NOT FOUND THEN
+            IF numbers[i] > coalesce(
+                (SELECT number FROM fenced_fences WHERE namespace = space AND name = names[i]),
+                (SELECT number FROM fenced_floors WHERE namespace = space), 0)
+            THEN
+                RAISE 'token % for lock "%" was never claimed, or the store has lost its claim',
+                    numbers[i], encode(names[i], 'escape')
+                USING ERRCODE = 'FN001', HINT = 'Claim it in this store first, as fencectl run --store does.';
+            END IF;
             RAISE 'token % for lock "%" is stale', numbers[i], encode(names[i], 'escape')
             USING ERRCODE = 'FN001', HINT = 'It is not the current claim, or the server has had a '
                 'failover or a restore since: start again from the lock.';
@@ -54,6 +62,7 @@ LANGUAGE plpgsql SET search_path FROM CURRENT AS $$
 -- this line stays true whichever script was applied last.
 DECLARE
     part text[] := string_to_array(btrim(token, E' \t\r\n'), '.');
+    call constant text := $re$([\w"]+\.)?fenced_enter\s*\([^();]*\)(\s+AS\s+\w+)?$re$;
 BEGIN
     IF (cardinality(part) = 5 AND part[1] = 'f1' AND length(part[4]) = 32) IS NOT TRUE THEN
         RAISE 'not a fencing token' USING ERRCODE = 'invalid_parameter_value',
@@ -61,4 +70,14 @@ BEGIN
     END IF;
     PERFORM fenced_admit(part[2], ARRAY[decode(part[5], 'hex')], ARRAY[part[3]::bigint],
         ARRAY[decode(part[4], 'hex')], 0, true);
+
+    -- If the client's statement is nothing more, have fenced_refuse_lone look at the commit. The setting
+    -- comes second, since under SET CONSTRAINTS ALL IMMEDIATE the trigger fires at once.
+    IF regexp_replace(current_query(), $re$--[^\n']*\n|/\*[^*']*\*/$re$, ' ', 'g')
+        ~* format($re$^\s*SELECT\s+([*1]\s+FROM\s+)?%1$s(\s*,\s*%1$s)*[\s;]*\Z$re$, call)
+    THEN
+        UPDATE fenced_fences SET namespace = namespace
+        WHERE namespace = part[2] AND name = decode(part[5], 'hex');
+        PERFORM set_config('fenced.lone', encode(timestamptz_send(statement_timestamp()), 'hex'), true);
+    END IF;
 END $$;

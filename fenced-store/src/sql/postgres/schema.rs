@@ -15,10 +15,11 @@ pub const HOME: Home = Home::new("fenced_store_version");
 
 pub(super) static SCRIPT: LazyLock<String> = LazyLock::new(|| script(&HOME));
 
-const ROUTINES: [&str; 5] = [
+const ROUTINES: [&str; 6] = [
     include_str!("incarnation.sql"),
     include_str!("claim.sql"),
     include_str!("enter.sql"),
+    include_str!("lone.sql"),
     include_str!("seal.sql"),
     include_str!("protect.sql"),
 ];
