@@ -67,7 +67,7 @@ pub mod storage;
 mod store;
 mod transaction;
 
-pub use admin::{Admin, Recovery, StoreAdmin};
+pub use admin::{Admin, Enforcement, Recovery, StoreAdmin};
 pub use any::{AnyConnection, AnyDb};
 pub use batcher::{Batcher, BatcherBuilder, Handler};
 pub use claim::{Claim, Isolation};

@@ -12,7 +12,7 @@ pub use async_trait::async_trait;
 use futures_util::future::BoxFuture;
 use lock_core::{Finding, GrantId, Name, Namespace};
 
-use crate::{Error, Isolation, Job, Result, Token};
+use crate::{Enforcement, Error, Isolation, Job, Result, Token};
 
 /// Names a kind of store, as in `Store<Postgres>`.
 pub trait Database: 'static {
@@ -105,6 +105,20 @@ impl<'a> Access<'a> {
     }
 }
 
+/// A request to [protect](crate::StoreAdmin::protect) a table.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct Protection<'a> {
+    /// The table, as the caller wrote it.
+    pub table: &'a str,
+    /// The template for the name of the lock that covers a row.
+    pub lock_name: &'a str,
+    /// The namespace whose tokens pass.
+    pub namespace: &'a Namespace,
+    /// What becomes of any other write.
+    pub enforcement: Enforcement,
+}
+
 /// The fences of one database, and the transactions that they guard.
 ///
 /// Where the database has several servers, each step must run on the primary or fail as
@@ -174,8 +188,19 @@ pub trait Storage<DB: Database>: Send + Sync + 'static {
     /// Deletes all that the namespace has stored, its floor included.
     async fn erase(&self, namespace: &Namespace) -> Result<()>;
 
-    /// Reports on the settings and privileges that the guard depends on.
+    /// Reports on the settings and privileges that the guard depends on, and on protected tables.
     async fn check(&self) -> Result<Vec<Finding>>;
+
+    /// Makes a table check the fence of each row that is written, and returns the table's name. By
+    /// default a store cannot.
+    async fn protect(&self, _protection: Protection<'_>) -> Result<String> {
+        Err(no_protection())
+    }
+
+    /// Undoes [`protect`](Self::protect), and returns whether the table was protected.
+    async fn unprotect(&self, _table: &str) -> Result<bool> {
+        Err(no_protection())
+    }
 
     /// Whether the primary has a committed record of `job`. By default a store keeps none.
     async fn has_job(&self, _job: &Job) -> Result<bool> {
@@ -225,4 +250,8 @@ pub(crate) fn no_other_drivers() -> Error {
 
 fn no_jobs() -> Error {
     Error::invalid("this kind of store keeps no records of jobs")
+}
+
+pub(crate) fn no_protection() -> Error {
+    Error::invalid("this kind of store cannot protect tables")
 }

@@ -7,7 +7,7 @@ use std::fmt;
 
 use lock_core::{Finding, Locks, Name};
 
-pub use self::store::StoreAdmin;
+pub use self::store::{Enforcement, StoreAdmin};
 use crate::store::within;
 use crate::{Database, Result, Store, Token};
 

@@ -7,7 +7,7 @@ use async_trait::async_trait;
 use lock_core::{Finding, Name, Namespace};
 
 use super::{AnyConnection, AnyDb};
-use crate::storage::{Access, Move, Open, Storage, Watch};
+use crate::storage::{Access, Move, Open, Protection, Storage, Watch};
 use crate::{Database, Fence, Isolation, Job, Result, Token};
 
 pub(super) struct Erased<T>(pub T);
@@ -65,6 +65,14 @@ impl<DB: Database> Storage<AnyDb> for Erased<Arc<dyn Storage<DB>>> {
 
     async fn check(&self) -> Result<Vec<Finding>> {
         self.0.check().await
+    }
+
+    async fn protect(&self, protection: Protection<'_>) -> Result<String> {
+        self.0.protect(protection).await
+    }
+
+    async fn unprotect(&self, table: &str) -> Result<bool> {
+        self.0.unprotect(table).await
     }
 
     async fn has_job(&self, job: &Job) -> Result<bool> {

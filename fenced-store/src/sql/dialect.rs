@@ -10,7 +10,7 @@ use std::fmt::Display;
 use lock_core::{Finding, Name, Namespace, Url};
 use sqlx::Connection;
 
-use crate::storage::{Access, Move};
+use crate::storage::{Access, Move, Protection, no_protection};
 use crate::{Database, Result};
 
 /// The shape of every row that the guard reads: a name, a number and a grant id.
@@ -69,6 +69,21 @@ pub trait Dialect: sqlx::Database + Database<Connection = Conn<Self>> {
     /// The script that lets a role use the store.
     fn grants(_quoted_role: &str) -> String {
         String::new()
+    }
+
+    /// [`schema`](Self::schema) and the [`extras`](Self::extras), for the command-line client.
+    fn client_script() -> String {
+        Self::schema().to_owned()
+    }
+
+    /// [`grants`](Self::grants), and those on the extras.
+    fn client_grants(quoted_role: &str) -> String {
+        Self::grants(quoted_role)
+    }
+
+    /// Statements that create what other languages need, and the store can do without.
+    fn extras() -> Option<String> {
+        None
     }
 
     /// Finds the store, if there is one, and changes nothing.
@@ -137,6 +152,22 @@ pub trait Dialect: sqlx::Database + Database<Connection = Conn<Self>> {
         connection: &mut Conn<Self>,
         site: &Self::Site,
     ) -> impl Future<Output = Result<Vec<Finding>>> + Send;
+
+    fn protect(
+        _: &mut Conn<Self>,
+        _: &Self::Site,
+        _: Protection<'_>,
+    ) -> impl Future<Output = Result<String>> + Send {
+        async { Err(no_protection()) }
+    }
+
+    fn unprotect(
+        _: &mut Conn<Self>,
+        _: &Self::Site,
+        _table: &str,
+    ) -> impl Future<Output = Result<bool>> + Send {
+        async { Err(no_protection()) }
+    }
 
     fn guard(site: &Self::Site, access: Access<'_>) -> Self::Guard;
 

@@ -38,3 +38,15 @@ pub fn not_primary() -> Error {
 pub fn is_not_primary(error: &Error) -> bool {
     error.get_ref().is_some_and(|cause| cause.is::<NotPrimary>())
 }
+
+#[cfg(any(feature = "mysql", feature = "postgres"))]
+pub fn table_in_use() -> Error {
+    Error::new(ErrorKind::Busy, "a long transaction is using the table")
+}
+
+/// A failure to look at the protected tables, which should not hide the other findings.
+#[cfg(any(feature = "mysql", feature = "postgres"))]
+pub fn unchecked(error: &Error) -> lock_core::Finding {
+    let remedy = "check the URL, the login and its privileges (see `fencectl schema`)";
+    lock_core::Finding::problem("protection", error.to_string(), remedy)
+}

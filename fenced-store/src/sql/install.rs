@@ -87,6 +87,7 @@ pub(super) async fn ensure<DB: Dialect>(pool: &Pool<DB>) -> Result<DB::Site> {
             };
             return Err(error.context(format_args!("its tables {task} {remedy}")));
         }
+        add_extras(pool).await?;
         let mut connection = Borrowed::for_statements(pool).await?;
         let ran = DB::run(connection.get_mut(), DB::install(&pool.connect_options())?).await;
         let ran = ran.map(|_| connection.give_back());
@@ -97,4 +98,15 @@ pub(super) async fn ensure<DB: Dialect>(pool: &Pool<DB>) -> Result<DB::Site> {
         refusals += u32::from(!error.kind().is_transient());
         failure = Some(error);
     }
+}
+
+/// They go before the tables, so that whoever finds the store current finds them too.
+async fn add_extras<DB: Dialect>(pool: &Pool<DB>) -> Result<()> {
+    let Some(extras) = DB::extras() else { return Ok(()) };
+    let mut connection = Borrowed::for_statements(pool).await?;
+    match DB::run(connection.get_mut(), extras).await {
+        Ok(_) => connection.give_back(),
+        Err(error) => tracing::info!(%error, "the store goes without fenced_enter"),
+    }
+    Ok(())
 }

@@ -8,6 +8,7 @@ mod dialect;
 pub(crate) mod errors;
 mod install;
 mod jobs;
+mod kinds;
 #[cfg(feature = "mysql")]
 mod mysql;
 #[cfg(feature = "postgres")]
@@ -28,12 +29,14 @@ use sqlx::{ConnectOptions, Connection, Pool};
 
 use self::dialect::Dialect;
 pub use self::install::{Installed, installed};
+pub use self::kinds::{installed_at, script, script_grants};
 #[cfg(feature = "postgres")]
 pub use self::postgres::schema::{grants_in, schema_in};
 #[cfg(feature = "postgres")]
-pub use self::protect::{Enforcement, check_protection, protect, unprotect};
 #[doc(hidden)]
-pub use crate::Job;
+pub use self::protect::{check_protection, protect, unprotect};
+#[doc(hidden)]
+pub use crate::{Enforcement, Job};
 use crate::{Error, Result};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(8);

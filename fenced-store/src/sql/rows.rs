@@ -22,6 +22,12 @@ pub fn number_in(rows: Vec<Row>) -> i64 {
     rows.first().map_or(0, |row| row.1)
 }
 
+/// The first column of each row, as text.
+#[cfg(any(feature = "mysql", feature = "postgres"))]
+pub fn names(rows: Vec<Row>) -> Vec<String> {
+    rows.into_iter().filter_map(|row| Some(String::from_utf8_lossy(&row.0?).into_owned())).collect()
+}
+
 /// The rows of `names`, and the floor as a row with no name. One statement, so one snapshot.
 /// A claim that another server took shows no grant.
 pub fn read_fences<'a, DB: Dialect>(

@@ -13,7 +13,7 @@ use super::dialect::{Dialect, Row, list};
 use super::rows::{claim_of, fences_of, number_in, read_fences, select_number};
 use super::transaction::SqlTransaction;
 use super::{TABLES, bounded, install, jobs};
-use crate::storage::{Access, Move, Open, Storage};
+use crate::storage::{Access, Move, Open, Protection, Storage};
 use crate::store::STEP_TIMEOUT;
 use crate::{Error, ErrorKind, Fence, Isolation, Job, Result, Source, Token};
 
@@ -297,6 +297,20 @@ impl<DB: Dialect> Storage<DB> for SqlStorage<DB> {
             Ok(findings)
         })
         .await
+    }
+
+    async fn protect(&self, protection: Protection<'_>) -> Result<String> {
+        let mut connection = Borrowed::for_statements(&self.pool).await?;
+        let table = DB::protect(connection.get_mut(), &self.site, protection).await?;
+        connection.give_back();
+        Ok(table)
+    }
+
+    async fn unprotect(&self, table: &str) -> Result<bool> {
+        let mut connection = Borrowed::for_statements(&self.pool).await?;
+        let was_protected = DB::unprotect(connection.get_mut(), &self.site, table).await?;
+        connection.give_back();
+        Ok(was_protected)
     }
 
     async fn has_job(&self, job: &Job) -> Result<bool> {

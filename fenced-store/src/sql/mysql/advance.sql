@@ -4,7 +4,7 @@ INSERT INTO {site}.fenced_fences (namespace, name, number, grant_id, incarnation
 SELECT floors.namespace, moves.to_name, moves.to_number, moves.to_grant, @fenced_incarnation
 FROM {site}.fenced_floors AS floors, ({moves}) AS moves
 WHERE floors.namespace = '{namespace}' AND moves.to_number > floors.number
-  AND IS_FREE_LOCK({name_mark})
+  AND {needed} AND IS_FREE_LOCK({name_mark})
 ORDER BY moves.to_name
 LOCK IN SHARE MODE
 ON DUPLICATE KEY UPDATE

@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 use lock_core::Finding;
 use sqlx::{Executor, MySql, MySqlConnection, Row};
 
-use super::READ_ONLY;
 use super::site::Site;
+use super::{READ_ONLY, procedures};
 use crate::sql::dialect::Dialect;
 use crate::sql::errors::not_primary;
 use crate::sql::rows::{finding, number};
@@ -92,6 +92,7 @@ pub(super) async fn all(connection: &mut MySqlConnection, site: &Site) -> Result
         findings.push(finding::<MySql>(connection, &condition, holds, fails).await?);
     }
     findings.extend(stranded(connection).await);
+    findings.push(procedures::check(connection, site).await?);
     Ok(findings)
 }
 

@@ -5,7 +5,10 @@
 
 mod checks;
 mod guard;
+mod procedures;
+mod protect;
 mod site;
+mod template;
 
 use std::sync::LazyLock;
 
@@ -16,9 +19,9 @@ use sqlx::{MySql, MySqlConnection};
 use self::guard::Guard;
 use self::site::Site;
 use super::dialect::{Dialect, Ending, Row, Versions, list, row_of, run_text};
-use super::errors::not_primary;
+use super::errors::{not_primary, unchecked};
 use super::rows::{ending_of, read_moved, select_number};
-use crate::storage::{Access, Move};
+use crate::storage::{Access, Move, Protection};
 use crate::{Database, Error, ErrorKind, Result};
 
 const NO_SUCH_THREAD: u16 = 1094;
@@ -73,6 +76,18 @@ impl Dialect for MySql {
         include_str!("grants.sql").replace("$role", quoted_role)
     }
 
+    fn client_script() -> String {
+        format!("{}\n{}", procedures::script(), Self::schema())
+    }
+
+    fn client_grants(quoted_role: &str) -> String {
+        Self::grants(quoted_role) + &procedures::grants(quoted_role)
+    }
+
+    fn extras() -> Option<String> {
+        Some(procedures::statements())
+    }
+
     async fn find(
         connection: &mut MySqlConnection,
         _: &MySqlConnectOptions,
@@ -118,6 +133,15 @@ impl Dialect for MySql {
                 grant = grant(index, step),
             )
         }));
+        if wait {
+            // The rows that exist have had their turn. The insert would wait for them again, even for
+            // a move that has been overtaken, where fenced_enter has locked one and left no mark.
+            let rows = list(moves, " OR ", |step| row_of::<Self>(namespace, &step.name));
+            statements.push(format!(
+                "SELECT COUNT(*) < {} FROM {site}.fenced_fences WHERE {rows} LIMIT 1 INTO @fenced_missing",
+                moves.len()
+            ));
+        }
         let row = |(index, step): (usize, &Move)| {
             let (name, number) = (Self::bytes(step.name.as_bytes()), step.to.number);
             let grant = grant(index, step);
@@ -127,6 +151,7 @@ impl Dialect for MySql {
             include_str!("advance.sql"),
             site = site,
             namespace = namespace,
+            needed = if wait { "@fenced_missing" } else { "TRUE" },
             moves = list(moves.iter().enumerate(), " UNION ALL ", row),
             name_mark = site.mark(&format!("'{namespace}', moves.to_name")),
         ));
@@ -143,7 +168,7 @@ impl Dialect for MySql {
         namespace: &Namespace,
         Move { name, to }: &Move,
     ) -> Result<bool> {
-        let sql = format!(
+        let marked = format!(
             include_str!("evict.sql"),
             site = site,
             row = row_of::<Self>(namespace, name),
@@ -152,14 +177,14 @@ impl Dialect for MySql {
             name_mark = site.name_mark(namespace, name),
             grant_mark = site.grant_mark(namespace, name, to.grant),
         );
-        match Self::run(connection, Self::preamble(site)? + &sql).await {
-            Ok(_) => Ok(true),
-            Err(error) if reported(&error) == Some(NO_SUCH_THREAD) => Ok(false),
-            Err(error) if error.kind() == ErrorKind::Invalid => Err(error.context(
-                "run holders as one user, or grant CONNECTION_ADMIN (MariaDB: CONNECTION ADMIN)",
-            )),
-            Err(error) => Err(error),
-        }
+        let entered = format!(
+            include_str!("evict_entered.sql"),
+            site = site,
+            row = row_of::<Self>(namespace, name),
+            number = to.number,
+            revoking = to.grant.is_none(),
+        );
+        Ok(kill(connection, site, &marked).await? || kill(connection, site, &entered).await?)
     }
 
     fn create_floor(site: &Site, namespace: &Namespace) -> String {
@@ -180,7 +205,22 @@ impl Dialect for MySql {
     }
 
     async fn check(connection: &mut MySqlConnection, site: &Site) -> Result<Vec<Finding>> {
-        checks::all(connection, site).await
+        let mut findings = checks::all(connection, site).await?;
+        let protection = protect::check(connection, site).await;
+        findings.extend(protection.unwrap_or_else(|error| vec![unchecked(&error)]));
+        Ok(findings)
+    }
+
+    async fn protect(
+        connection: &mut MySqlConnection,
+        site: &Site,
+        protection: Protection<'_>,
+    ) -> Result<String> {
+        protect::protect(connection, site, protection).await
+    }
+
+    async fn unprotect(connection: &mut MySqlConnection, site: &Site, table: &str) -> Result<bool> {
+        protect::unprotect(connection, site, table).await
     }
 
     fn guard(site: &Site, access: Access<'_>) -> Guard {
@@ -201,6 +241,18 @@ impl Dialect for MySql {
 
     async fn rollback(connection: &mut MySqlConnection, guard: &Guard) -> Result<Ending> {
         guard.rollback(connection).await.map(|()| Ending::Intact)
+    }
+}
+
+/// Runs a script that ends in `KILL`, and returns whether that found its session.
+async fn kill(connection: &mut MySqlConnection, site: &Site, script: &str) -> Result<bool> {
+    match MySql::run(connection, MySql::preamble(site)? + script).await {
+        Ok(_) => Ok(true),
+        Err(error) if reported(&error) == Some(NO_SUCH_THREAD) => Ok(false),
+        Err(error) if error.kind() == ErrorKind::Invalid => Err(error.context(
+            "run holders as one user, or grant CONNECTION_ADMIN (MariaDB: CONNECTION ADMIN)",
+        )),
+        Err(error) => Err(error),
     }
 }
 

@@ -15,6 +15,8 @@ CREATE TABLE IF NOT EXISTS fenced_fences (
     -- The server that took the claim, and how many transactions have committed under it.
     incarnation VARBINARY(80) NOT NULL DEFAULT '',
     commits BIGINT NOT NULL DEFAULT 0,
+    -- The session and transaction that last came in through fenced_enter.
+    entry VARBINARY(100) NOT NULL DEFAULT '',
     PRIMARY KEY (namespace, name)
 ) ENGINE = InnoDB;
 
@@ -37,7 +39,7 @@ SET @fenced_upgrade = IF(
     'DO 0',
     CONCAT('ALTER TABLE fenced_fences ADD incarnation VARBINARY(80) NOT NULL DEFAULT ',
         QUOTE({incarnation}),
-        ', ADD commits BIGINT NOT NULL DEFAULT 0'));
+        ', ADD commits BIGINT NOT NULL DEFAULT 0, ADD entry VARBINARY(100) NOT NULL DEFAULT '''''));
 PREPARE fenced_upgrade FROM @fenced_upgrade;
 EXECUTE fenced_upgrade;
 DEALLOCATE PREPARE fenced_upgrade;

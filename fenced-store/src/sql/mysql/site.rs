@@ -5,6 +5,7 @@ use std::fmt;
 use lock_core::{GrantId, Name, Namespace};
 use sqlx::{MySql, MySqlConnection};
 
+use super::template::quoted;
 use crate::sql::dialect::{Dialect, Versions};
 use crate::sql::rows::{ending_of, number};
 use crate::{Error, Result};
@@ -32,13 +33,12 @@ impl Site {
 
     /// The name as a string.
     pub(super) fn literal(&self) -> String {
-        format!("_utf8mb4 {}", MySql::bytes(self.0.as_bytes()))
+        text(&self.0)
     }
 
     /// Named locks are server-wide and at most 64 characters long. `parts` is SQL.
     pub(super) fn mark(&self, parts: &str) -> String {
-        let database = MySql::bytes(self.0.as_bytes());
-        format!("CONCAT('fenced.', SHA2(CONCAT_WS(x'00', {database}, {parts}), 224))")
+        mark_in(&MySql::bytes(self.0.as_bytes()), parts)
     }
 
     pub(super) fn name_mark(&self, namespace: &Namespace, name: &Name) -> String {
@@ -56,8 +56,18 @@ impl Site {
     }
 }
 
+/// [`Site::mark`] in the database whose name, in bytes, is the expression `database`.
+pub(super) fn mark_in(database: &str, parts: &str) -> String {
+    format!("CONCAT('fenced.', SHA2(CONCAT_WS(x'00', {database}, {parts}), 224))")
+}
+
+/// A literal for any text.
+pub(super) fn text(text: &str) -> String {
+    format!("_utf8mb4 {}", MySql::bytes(text.as_bytes()))
+}
+
 impl fmt::Display for Site {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "`{}`", self.0.replace('`', "``"))
+        f.write_str(&quoted(&self.0))
     }
 }

@@ -3,6 +3,7 @@
 
 mod checks;
 mod guard;
+mod protect;
 pub(super) mod schema;
 
 use lock_core::{Finding, Namespace, Url};
@@ -12,9 +13,9 @@ use sqlx_core::transaction::TransactionManager;
 
 use self::guard::Guard;
 use super::dialect::{Dialect, Ending, Row, Versions, list, row_of, run_text};
-use super::errors::not_primary;
+use super::errors::{not_primary, unchecked};
 use super::rows::{number, number_in, select_number};
-use crate::storage::{Access, Move};
+use crate::storage::{Access, Move, Protection};
 use crate::{Database, Error, ErrorKind, Result};
 
 /// The store's own statements rely on row locks. Under a stricter default they would fail where
@@ -131,7 +132,23 @@ impl Dialect for Postgres {
     }
 
     async fn check(connection: &mut PgConnection, site: &String) -> Result<Vec<Finding>> {
-        checks::all(connection, site).await
+        let mut findings = checks::all(connection, site).await?;
+        findings.extend(
+            protect::check(connection, site).await.unwrap_or_else(|error| Some(unchecked(&error))),
+        );
+        Ok(findings)
+    }
+
+    async fn protect(
+        connection: &mut PgConnection,
+        site: &String,
+        protection: Protection<'_>,
+    ) -> Result<String> {
+        protect::protect(connection, site, protection).await
+    }
+
+    async fn unprotect(connection: &mut PgConnection, site: &String, table: &str) -> Result<bool> {
+        protect::unprotect(connection, site, table).await
     }
 
     fn guard(site: &String, access: Access<'_>) -> Guard {
