@@ -49,7 +49,7 @@ pub enum Command {
     #[command(after_help = "Example:\n  fencectl prune --store postgres://app@db/shop")]
     Prune(repair::PruneArgs),
 
-    /// Make Postgres reject writes to a table that come from outside the row's fence
+    /// Make the database reject writes to a table that come from outside the row's fence
     #[command(after_help = include_str!("help/protect.txt"))]
     Protect(protect::ProtectArgs),
 

@@ -5,12 +5,10 @@
 use std::path::Path;
 use std::time::Duration;
 
-use fenced_store::sql::{self, Installed, SqlDatabase};
-use fenced_store::{Fenced, Store};
+use fenced_store::sql::{self, Installed};
+use fenced_store::{AnyDb, Fenced, Store};
 use lock_core::url::Scheme;
 use lock_core::{Builder, Error, Locks, Namespace, Result, Url};
-use sqlx::Pool;
-use sqlx::pool::PoolOptions;
 
 use crate::output;
 
@@ -111,72 +109,28 @@ pub async fn close(locks: &Locks) {
     let _ = tokio::time::timeout(CLOSE_TIMEOUT, locks.close()).await;
 }
 
-/// A store, and the pool under it.
-pub struct Database<DB: SqlDatabase> {
-    pub pool: Pool<DB>,
-    pub store: Store<DB>,
-}
-
-impl<DB: SqlDatabase> Database<DB> {
-    /// Creates the store if there is none, and upgrades an older one.
-    pub async fn create(url: &Url) -> Result<Self> {
-        let pool = sql::connect(url, pool_options()).await?;
-        Ok(Self { store: Store::new(pool.clone()).await?, pool })
-    }
-
-    /// Upgrades an older store, and refuses to make one: a repair of a new, empty store would
-    /// report success and leave the real one as it was.
-    pub async fn existing(url: &Url) -> Result<Self> {
-        match Self::unchanged(url).await? {
-            Some(database) => Ok(database),
-            None => Self::create(url).await,
-        }
-    }
-
-    /// Changes nothing. `None` means that the store needs an upgrade.
-    pub async fn unchanged(url: &Url) -> Result<Option<Self>> {
-        let at_url = |error: Error| error.context(url);
-        if url.scheme() == Scheme::Sqlite && matches!(Path::new(url.path()).try_exists(), Ok(false))
-        {
-            let missing =
-                "there is no such file: check the path, or apply `fencectl schema sqlite`";
-            return Err(at_url(Error::invalid(missing)));
-        }
-        let pool = sql::connect_existing(url, pool_options()).await?;
-        if sql::installed(&pool).await.map_err(at_url)? == Installed::Outdated {
-            return Ok(None);
-        }
-        Ok(Some(Self { store: Store::open(pool.clone()).await.map_err(at_url)?, pool }))
-    }
-
-    pub fn fenced(&self, locks: &Locks) -> Fenced<DB> {
-        Fenced::new(locks.clone(), self.store.clone())
+/// Upgrades an older store, and refuses to make one: a repair of a new, empty store would report
+/// success and leave the real one as it was.
+pub async fn existing_store(url: &Url) -> Result<Store<AnyDb>> {
+    match unchanged_store(url).await? {
+        Some(store) => Ok(store),
+        None => Store::new(url).await,
     }
 }
 
-/// A job may run or wait for hours, and should not take up a connection meanwhile.
-fn pool_options<DB: SqlDatabase>() -> PoolOptions<DB> {
-    PoolOptions::new().max_connections(2).idle_timeout(Duration::from_secs(10))
+/// Changes nothing. `None` means that the store needs an upgrade.
+pub async fn unchanged_store(url: &Url) -> Result<Option<Store<AnyDb>>> {
+    if url.scheme() == Scheme::Sqlite && matches!(Path::new(url.path()).try_exists(), Ok(false)) {
+        let missing = "there is no such file: check the path, or apply `fencectl schema sqlite`";
+        return Err(Error::invalid(missing).context(url));
+    }
+    match sql::installed_at(url).await? {
+        Installed::Outdated => Ok(None),
+        Installed::Missing | Installed::Current => Store::open(url).await.map(Some),
+    }
 }
 
-/// Evaluates `$body` with `$DB` naming the sqlx database of a scheme that [`store_url`] accepts.
-macro_rules! for_database {
-    ($scheme:expr, $DB:ident => $body:expr) => {
-        match $scheme {
-            lock_core::url::Scheme::Postgres => {
-                type $DB = sqlx::Postgres;
-                $body
-            }
-            lock_core::url::Scheme::MySql => {
-                type $DB = sqlx::MySql;
-                $body
-            }
-            _ => {
-                type $DB = sqlx::Sqlite;
-                $body
-            }
-        }
-    };
+/// The locks, together with the [`existing_store`] at `url`.
+pub async fn fenced(locks: &Locks, url: &Url) -> Result<Fenced<AnyDb>> {
+    Ok(Fenced::new(locks.clone(), existing_store(url).await?))
 }
-
-pub(crate) use for_database;

@@ -2,11 +2,11 @@
 
 use std::time::Duration;
 
-use fenced_store::sql::{SqlDatabase, check_protection};
+use fenced_store::Fenced;
 use lock_core::{Error, ErrorKind, Finding, Locks, Result, Severity, Url};
 use serde_json::json;
 
-use crate::connect::{self, Database, LocksArg, OptionalStoreArg, for_database};
+use crate::connect::{self, LocksArg, OptionalStoreArg};
 use crate::{exit, output};
 
 #[derive(clap::Args)]
@@ -39,7 +39,7 @@ pub async fn doctor(args: Args) -> Result<u8> {
         report.add("locks", "settings", locks.check().await);
     }
     if let Some(url) = &store {
-        for_database!(url.scheme(), DB => check_store::<DB>(&mut report, url, locks.as_ref()).await);
+        check_store(&mut report, url, locks.as_ref()).await;
     }
     if let Some(locks) = &locks {
         connect::close(locks).await;
@@ -58,21 +58,19 @@ async fn probe(locks: &Locks) -> Result<Finding> {
     Ok(Finding::ok("locking", detail))
 }
 
-async fn check_store<DB: SqlDatabase>(report: &mut Report, url: &Url, locks: Option<&Locks>) {
-    let Some(database) = report.reached("store", url, Database::<DB>::unchanged(url).await) else {
+async fn check_store(report: &mut Report, url: &Url, locks: Option<&Locks>) {
+    let Some(store) = report.reached("store", url, connect::unchanged_store(url).await) else {
         return;
     };
-    let Some(database) = database else {
+    let Some(store) = store else {
         let detail = "the store is that of an earlier release, so nothing more was checked";
         let remedy = "apply `fencectl schema`, or start an upgraded service, and check again";
         return report.0.push(("store", Finding::warning("version", detail, remedy)));
     };
-    report.add("store", "settings", database.store.check().await);
-    if let Some(pool) = (&database.pool as &dyn std::any::Any).downcast_ref() {
-        report.add("store", "protection", check_protection(pool).await);
-    }
+    report.add("store", "settings", store.admin().check().await);
     if let Some(locks) = locks {
-        report.add("store", "tokens", database.fenced(locks).check_tokens().await.map(Some));
+        let fenced = Fenced::new(locks.clone(), store);
+        report.add("store", "tokens", fenced.admin().check_tokens().await.map(Some));
     }
 }
 

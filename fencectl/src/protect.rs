@@ -1,11 +1,10 @@
 //! `protect` and `unprotect`.
 
-use fenced_store::sql::{self, Enforcement};
+use fenced_store::{Enforcement, Store};
 use lock_core::url::Scheme;
 use lock_core::{Error, Result, Url};
-use sqlx::Postgres;
 
-use crate::connect::{self, Database, StoreArg};
+use crate::connect::{self, StoreArg};
 use crate::output;
 
 #[derive(clap::Args)]
@@ -43,8 +42,13 @@ pub async fn protect(ProtectArgs { lock_name, warn, target }: ProtectArgs) -> Re
     let (enforcement, does) =
         if warn { (Enforcement::Warn, "logs") } else { (Enforcement::Reject, "rejects") };
 
-    let pool = Database::<Postgres>::create(postgres(&store)?).await?.pool;
-    let table = sql::protect(&pool, &target.table, &lock_name, &namespace, enforcement).await?;
+    if store.scheme() == Scheme::MySql {
+        output::note(
+            "no trigger sees TRUNCATE on MySQL: withhold the DROP privilege, which it takes",
+        );
+    }
+    let store = Store::new(protectable(&store)?).await?;
+    let table = store.admin().protect(&target.table, &lock_name, &namespace, enforcement).await?;
     output::say(format_args!(
         "{table} now {does} writes from outside the fence of {lock_name}, \
          in the namespace {namespace:?} ({source})"
@@ -52,15 +56,17 @@ pub async fn protect(ProtectArgs { lock_name, warn, target }: ProtectArgs) -> Re
 }
 
 pub async fn unprotect(Target { table, store, .. }: Target) -> Result<()> {
-    let pool = Database::<Postgres>::existing(postgres(&store.url()?)?).await?.pool;
-    let was_protected = sql::unprotect(&pool, &table).await?;
+    let store = connect::existing_store(protectable(&store.url()?)?).await?;
+    let was_protected = store.admin().unprotect(&table).await?;
     let state = if was_protected { "is no longer" } else { "was not" };
     output::say(format_args!("{table} {state} protected"))
 }
 
-fn postgres(url: &Url) -> Result<&Url> {
-    if url.scheme() != Scheme::Postgres {
-        return Err(Error::invalid(format!("tables can be protected on Postgres, not at {url}")));
+fn protectable(url: &Url) -> Result<&Url> {
+    if url.scheme() == Scheme::Sqlite {
+        return Err(Error::invalid(format!(
+            "tables can be protected on Postgres and MySQL, not at {url}"
+        )));
     }
     Ok(url)
 }

@@ -3,7 +3,7 @@
 use fenced_store::Recovery;
 use lock_core::{Locks, Name, Result, Url};
 
-use crate::connect::{Database, LocksArg, OptionalStoreArg, StoreArg, for_database, store_url};
+use crate::connect::{LocksArg, OptionalStoreArg, StoreArg, fenced, store_url};
 use crate::output;
 
 #[derive(clap::Args)]
@@ -37,9 +37,7 @@ pub struct PruneArgs {
 pub async fn break_lock(args: BreakArgs) -> Result<()> {
     let (name, store) = (Name::new(&args.name)?, args.store.url()?);
     let break_it = async |locks: &Locks| match &store {
-        Some(url) => for_database!(url.scheme(), DB => {
-            Database::<DB>::existing(url).await?.fenced(locks).break_lock(&name).await
-        }),
+        Some(url) => fenced(locks, url).await?.admin().break_lock(&name).await,
         None => locks.break_lock(&name).await,
     };
     let Some(token) = args.locks.service(store.as_slice())?.with(break_it).await? else {
@@ -71,10 +69,8 @@ pub async fn recover(args: RecoverArgs) -> Result<()> {
 }
 
 async fn recover_one(locks: &Locks, url: &Url) -> Result<()> {
-    let Recovery { issuer, fence, .. } = for_database!(url.scheme(), DB => {
-        let recovered = Database::<DB>::existing(url).await?.fenced(locks).recover().await;
-        recovered.map_err(|error| error.context(url))?
-    });
+    let recovered = fenced(locks, url).await?.admin().recover().await;
+    let Recovery { issuer, fence, .. } = recovered.map_err(|error| error.context(url))?;
     output::say(match fence {
         0 => format!("{url}: no fences in the namespace {:?}", locks.namespace()),
         _ if issuer >= fence => {
@@ -87,11 +83,7 @@ async fn recover_one(locks: &Locks, url: &Url) -> Result<()> {
 pub async fn prune(args: PruneArgs) -> Result<()> {
     let url = args.store.url()?;
     let service = args.locks.service(std::slice::from_ref(&url))?;
-    let prune = async |locks: &Locks| {
-        for_database!(url.scheme(), DB => {
-            Database::<DB>::existing(&url).await?.fenced(locks).prune().await
-        })
-    };
+    let prune = async |locks: &Locks| fenced(locks, &url).await?.admin().prune().await;
     let pruned = service.with(prune).await?;
     let (plural, namespace) = (if pruned == 1 { "" } else { "s" }, &service.namespace);
     output::say(format_args!("pruned {pruned} fence{plural} in the namespace {namespace:?}"))

@@ -1,6 +1,6 @@
 //! `schema`.
 
-use fenced_store::sql::{self, SqlDatabase};
+use fenced_store::sql;
 use lock_core::sql::{self as locks, Dialect};
 use lock_core::{Error, Result};
 
@@ -39,14 +39,15 @@ enum Kind {
 }
 
 pub fn schema(args: Args) -> Result<()> {
-    output::print(match args.kind {
-        Kind::Postgres => script::<sqlx::Postgres>(Dialect::Postgres, &args)?,
-        Kind::Mysql => script::<sqlx::MySql>(Dialect::MySql, &args)?,
-        Kind::Sqlite => script::<sqlx::Sqlite>(Dialect::Sqlite, &args)?,
-    })
+    let dialect = match args.kind {
+        Kind::Postgres => Dialect::Postgres,
+        Kind::Mysql => Dialect::MySql,
+        Kind::Sqlite => Dialect::Sqlite,
+    };
+    output::print(script(dialect, &args)?)
 }
 
-fn script<DB: SqlDatabase>(dialect: Dialect, args: &Args) -> Result<String> {
+fn script(dialect: Dialect, args: &Args) -> Result<String> {
     let named = args.schema.as_deref();
     if named.is_some() && dialect != Dialect::Postgres {
         return Err(Error::invalid("--schema is for Postgres: elsewhere a database has one set"));
@@ -57,7 +58,7 @@ fn script<DB: SqlDatabase>(dialect: Dialect, args: &Args) -> Result<String> {
         parts.push(match (half, named) {
             (Half::Locks, None) => locks::schema(dialect).to_owned(),
             (Half::Locks, Some(name)) => locks::schema_in(name)?,
-            (Half::Store, None) => sql::schema::<DB>().to_owned(),
+            (Half::Store, None) => sql::script(dialect)?,
             (Half::Store, Some(name)) => sql::schema_in(name)?,
         });
     }
@@ -67,7 +68,7 @@ fn script<DB: SqlDatabase>(dialect: Dialect, args: &Args) -> Result<String> {
             parts.push(match (half, named) {
                 (Half::Locks, None) => locks::grants(dialect, role)?,
                 (Half::Locks, Some(name)) => locks::grants_in(name, role)?,
-                (Half::Store, None) => sql::grants::<DB>(&quoted),
+                (Half::Store, None) => sql::script_grants(dialect, &quoted)?,
                 (Half::Store, Some(name)) => sql::grants_in(name, &quoted)?,
             });
         }

@@ -12,10 +12,8 @@ use std::path::Path;
 use std::time::Duration;
 
 use backon::{ExponentialBuilder, Retryable};
-use fenced_store::Claim;
-use fenced_store::sql::{Job, SqlDatabase};
-use lock_core::url::Scheme;
-use lock_core::{Error, ErrorKind, Guard, Locks, Name, Result, Url};
+use fenced_store::{AnyDb, Claim, Fenced, Held, Job, MemoryDb, Store};
+use lock_core::{Error, ErrorKind, GuardSet, Locks, Name, Result};
 use nix::sys::signal::Signal::SIGINT;
 use nix::sys::signal::killpg;
 use nix::unistd::getpgrp;
@@ -24,7 +22,7 @@ use self::group::Exit;
 use self::signals::Signals;
 use self::supervisor::{Ending, Loss, Supervisor};
 use self::terminal::Terminal;
-use crate::connect::{self, Database, LocksArg, OptionalStoreArg, for_database};
+use crate::connect::{self, LocksArg, OptionalStoreArg};
 use crate::{exit, output};
 
 const MAX_LABEL: usize = 256;
@@ -78,10 +76,7 @@ impl Args {
 }
 
 pub async fn run(args: Args) -> Result<u8> {
-    let store = args.store.url()?;
-    let scheme = store.as_ref().map_or(Scheme::Sqlite, Url::scheme);
-    let exit = for_database!(scheme, DB => run_on::<DB>(&args, store).await?);
-    let signal = match exit {
+    let signal = match run_locked(&args).await? {
         Exit::Code(code) => return Ok(code),
         Exit::Signal(signal) => signal,
         Exit::CtrlC => {
@@ -97,7 +92,8 @@ pub async fn run(args: Args) -> Result<u8> {
     Ok(exit::signalled(signal))
 }
 
-async fn run_on<DB: SqlDatabase>(args: &Args, store: Option<Url>) -> Result<Exit> {
+async fn run_locked(args: &Args) -> Result<Exit> {
+    let store = args.store.url()?;
     let name = Name::new(&args.name)?;
     if args.max_hold == Some(Duration::ZERO) {
         return Err(Error::invalid("--max-hold must be above zero"));
@@ -108,17 +104,18 @@ async fn run_on<DB: SqlDatabase>(args: &Args, store: Option<Url>) -> Result<Exit
 
     let mut signals = Signals::take_over()?;
     let connect = async {
-        let database = match &store {
-            Some(url) => Some(Database::<DB>::create(url).await?),
-            None => None,
+        let store = match &store {
+            Some(url) => Store::new(url).await?,
+            // Its claims succeed at once, and guard nothing.
+            None => Store::new(MemoryDb::new()).await?.into_any(),
         };
-        Ok::<_, Error>((database, service.connect(args.settings()).await?))
+        Ok::<_, Error>(Fenced::new(service.connect(args.settings()).await?, store))
     };
-    let (database, locks) = match signals.unless_interrupted(connect).await {
+    let fenced = match signals.unless_interrupted(connect).await {
         Ok(connected) => connected?,
         Err(signal) => return Ok(Exit::Signal(signal)),
     };
-    let run = Run { args, name, locks, database, job };
+    let run = Run { args, name, fenced, job };
 
     let held = match signals.unless_interrupted(run.acquire()).await {
         Ok(Ok(Some(held))) => held,
@@ -126,7 +123,7 @@ async fn run_on<DB: SqlDatabase>(args: &Args, store: Option<Url>) -> Result<Exit
         Ok(Err(error)) => return run.close(Err(error)).await,
         Err(signal) => return run.close(Ok(Exit::Signal(signal))).await,
     };
-    let ending = match Supervisor::start(args, &held.guard) {
+    let ending = match Supervisor::start(args, &held) {
         Ok(supervisor) => supervisor.watch(&mut signals).await,
         Err(error) => return run.close(Err(error)).await,
     };
@@ -143,60 +140,51 @@ async fn run_on<DB: SqlDatabase>(args: &Args, store: Option<Url>) -> Result<Exit
     run.close(outcome).await
 }
 
-struct Run<'a, DB: SqlDatabase> {
+struct Run<'a> {
     args: &'a Args,
     name: Name,
-    locks: Locks,
-    database: Option<Database<DB>>,
+    fenced: Fenced<AnyDb>,
     job: Option<Job>,
 }
 
-struct Held<DB: SqlDatabase> {
-    guard: Guard,
-    claim: Option<Claim<DB>>,
-}
-
-impl<DB: SqlDatabase> Run<'_, DB> {
+impl Run<'_> {
     /// Locks and claims. `None` means that the job has been done.
-    async fn acquire(&self) -> Result<Option<Held<DB>>> {
+    async fn acquire(&self) -> Result<Option<Held<AnyDb>>> {
         // A job that is done need not queue behind one with another key.
-        if let (Some(job), Some(database)) = (&self.job, &self.database)
-            && job.is_done(&database.pool).await?
+        if let Some(job) = &self.job
+            && job.is_done_in(self.fenced.store()).await?
         {
             return Ok(self.skip());
         }
         let wait = if self.args.no_wait { Some(Duration::ZERO) } else { self.args.wait };
-        let guard = waiting::lock(&self.locks, &self.name, wait).await?;
-        let mut claim = match &self.database {
-            Some(database) => Some(database.fenced(&self.locks).claim(guard.token()).await?),
-            None => None,
-        };
+        let mut held = waiting::lock(&self.fenced, &self.name, wait).await?;
         // The pool may lead to a server that has not seen the last holder's record.
-        if let (Some(job), Some(claim)) = (&self.job, &mut claim)
-            && job.is_done_under(claim).await?
+        if let Some(job) = &self.job
+            && job.is_done_under(&mut held).await?
         {
             return Ok(self.skip());
         }
-        Ok(Some(Held { guard, claim }))
+        Ok(Some(held))
     }
 
-    fn skip(&self) -> Option<Held<DB>> {
+    fn skip(&self) -> Option<Held<AnyDb>> {
         let key = self.args.once.as_deref().unwrap_or_default();
         waiting::tell_terminal(format_args!("{:?} has already run for {key:?}", self.name));
         None
     }
 
     /// Settles the result of a command that ended with no loss in sight.
-    async fn conclude(&self, Held { guard, claim }: Held<DB>, ending: Ending) -> Result<Exit> {
+    async fn conclude(&self, held: Held<AnyDb>, ending: Ending) -> Result<Exit> {
+        let (guard, claim) = held.into_parts();
         let Ending { exit, cut_short, .. } = ending;
-        let unrecorded = self.job.as_ref().zip(claim).filter(|_| matches!(exit, Exit::Code(0)));
+        let unrecorded = self.job.as_ref().filter(|_| matches!(exit, Exit::Code(0)));
         // Many programs shut down with 0 when asked to, whatever they have left undone.
         if let (Some(_), Some(signal)) = (&unrecorded, cut_short) {
             output::note(format_args!("the job is not recorded, as it was sent {signal}"));
             return Ok(Exit::Signal(signal));
         }
         let recording = async {
-            let Some((job, claim)) = unrecorded else { return Ok(()) };
+            let Some(job) = unrecorded else { return Ok(()) };
             record(job, claim).await
         };
         let (held, recorded) = tokio::join!(self.confirm(&guard), recording);
@@ -214,7 +202,7 @@ impl<DB: SqlDatabase> Run<'_, DB> {
 
     /// News of a broken lock can take a renewal period to arrive, so ask. If the server is silent,
     /// the lease's own deadline has decided.
-    async fn confirm(&self, guard: &Guard) -> bool {
+    async fn confirm(&self, guard: &GuardSet) -> bool {
         if !guard.is_held() {
             return false;
         }
@@ -222,7 +210,7 @@ impl<DB: SqlDatabase> Run<'_, DB> {
             biased;
             // Asking finds that a SQLite file has gone, whatever answer its path then gives.
             Ok(()) = tokio::time::timeout(AT_ONCE, guard.lost()) => false,
-            confirmed = self.locks.confirm(guard.token()) => confirmed.unwrap_or(true),
+            confirmed = self.fenced.locks().confirm(&guard.tokens()[0]) => confirmed.unwrap_or(true),
         }
     }
 
@@ -236,13 +224,13 @@ impl<DB: SqlDatabase> Run<'_, DB> {
     }
 
     async fn close(&self, outcome: Result<Exit>) -> Result<Exit> {
-        connect::close(&self.locks).await;
+        connect::close(self.fenced.locks()).await;
         outcome
     }
 }
 
 /// Recording twice is harmless, so a commit with an unknown outcome is simply repeated.
-async fn record<DB: SqlDatabase>(job: &Job, claim: Claim<DB>) -> Result<()> {
+async fn record(job: &Job, claim: Claim<AnyDb>) -> Result<()> {
     use ErrorKind::{Busy, Conflict, OutcomeUnknown, Unavailable};
 
     let claim = tokio::sync::Mutex::new(claim);

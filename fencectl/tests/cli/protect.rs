@@ -3,7 +3,7 @@
 use anyhow::{Result, ensure};
 use fenced_store::{Error, Fenced, Store};
 use fenced_tests::runner::{Need, Suite};
-use fenced_tests::servers::{Kind, Link, find_program};
+use fenced_tests::servers::{self, Kind, Link, USER, find_program};
 use lock_core::Locks;
 use nix::sys::signal::Signal::{SIGCONT, SIGSTOP};
 use nix::sys::signal::killpg;
@@ -24,7 +24,9 @@ pub fn register(suite: &mut Suite) {
         warn_only_logs_and_unprotect_ends_it,
         a_guarded_transaction_from_rust_passes_in_its_namespace_alone,
         a_thawed_psql_cannot_write_after_its_successor,
+        psql_needs_a_transaction_around_fenced_enter,
     );
+    cases!(suite, &[Kind::MySql.into(), Need::Program("mysql")], mysql_writes_under_its_token);
 }
 
 struct Shop {
@@ -242,4 +244,48 @@ async fn a_thawed_psql_cannot_write_after_its_successor() -> Result<()> {
         frozen_at(pause.to_owned(), "unfenced UPDATE"),
     )
     .map(drop)
+}
+
+async fn psql_needs_a_transaction_around_fenced_enter() -> Result<()> {
+    let shop = Shop::with_protected_items().await?;
+    let psql = |option| {
+        let (psql, url) = (find_program("psql")?, &shop.database);
+        let script = format!(
+            r#"{psql:?} -X -vON_ERROR_STOP=1 {option} -c "SELECT fenced_enter('$FENCED_TOKEN')" \
+            -c "UPDATE items SET stock = stock + 1 WHERE sku = 'a'" '{url}'"#
+        );
+        shop.rig.run("item/a", &script)
+    };
+    mentions(&psql("")?.expect(1).await?, "guards nothing outside a transaction")?;
+    psql("-1")?.expect(0).await?;
+    ensure!(shop.stock().await? == "2");
+    Ok(())
+}
+
+/// The owner applies the script and protects the table. The job has no more than `--grant` gives.
+async fn mysql_writes_under_its_token() -> Result<()> {
+    let database = place(Kind::MySql).await?;
+    let (port, name) =
+        (servers::shared(Kind::MySql).await?.address().port(), database.database_name());
+    let mysql = format!("{:?} --no-defaults -h 127.0.0.1 -P {port}", find_program("mysql")?);
+    let job = format!("{name}_job");
+    database.execute(&format!("{ITEMS}; CREATE USER {job}; GRANT ALL ON items TO {job}")).await?;
+    let (owner, rig) = (Rig::on(&database)?, Rig::on(&database.clone().login(&job, ""))?);
+    let schema = format!("fencectl schema mysql --grant {job} | {mysql} -u {USER} {name}");
+    owner.shell(&schema)?.expect(0).await?;
+    let protected = owner.expect(0, &["protect", "items", "--lock-name", "item/{sku}"]).await?;
+    mentions(&protected, "items now rejects")?;
+    mentions(&protected, "TRUNCATE")?;
+    mentions(&owner.expect(0, &["doctor"]).await?, "has its triggers")?;
+
+    let restock = format!(
+        r#"{mysql} -u {job} {name} -e "BEGIN; CALL fenced_enter('$FENCED_TOKEN');
+        UPDATE items SET stock = stock + 1 WHERE sku = 'a'; COMMIT""#
+    );
+    rig.run("item/a", &restock)?.expect(0).await?;
+    mentions(&rig.run("item/ab", &restock)?.expect(1).await?, "unfenced UPDATE")?;
+    mentions(&owner.expect(0, &["unprotect", "items"]).await?, "no longer")?;
+    rig.run("item/ab", &restock)?.expect(0).await?;
+    ensure!(database.query_text("SELECT stock FROM items WHERE sku = 'a'").await? == "3");
+    Ok(())
 }

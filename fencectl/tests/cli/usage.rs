@@ -43,7 +43,7 @@ async fn errors_have_no_password() -> Result<()> {
         "recover --locks memory:// postgres://app:hunter2@127.0.0.1/shop",
         "schema postgres://app:hunter2@127.0.0.1/shop",
         "prune --locks memory:// --store redis://:hunter2@127.0.0.1",
-        "unprotect items --store mysql://app:hunter2@127.0.0.1/shop",
+        "unprotect items --store etcd://app:hunter2@127.0.0.1",
     ] {
         let error = rig.expect(2, &arguments.split(' ').collect::<Vec<_>>()).await?;
         ensure!(!error.is_empty() && !error.contains("hunter2"), "{error}");
