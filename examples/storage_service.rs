@@ -67,7 +67,7 @@ async fn main() -> Result<()> {
     send(Method::GET, &first, "").await?;
 
     // The first holder stalls and loses its lock. The second one's read shuts it out.
-    locks.break_lock("document/plan").await?;
+    locks.admin().break_lock("document/plan").await?;
     let second = locks.lock("document/plan").await?;
     send(Method::GET, &second, "").await?;
 

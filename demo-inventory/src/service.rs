@@ -128,7 +128,8 @@ impl Service {
     /// Succeeds if both the store and the lock service answer. Cancel-safe.
     pub async fn ready(&self) -> Result<()> {
         let nothing = Wanted::default();
-        tokio::try_join!(self.records().find(&nothing), self.locks().status("readyz")).map(drop)
+        tokio::try_join!(self.records().find(&nothing), self.locks().admin().status("readyz"))
+            .map(drop)
     }
 
     /// Releases every lock, so that no other instance has to wait out the TTL. If cancelled, it
@@ -140,7 +141,7 @@ impl Service {
     /// Closes the service, and deletes its namespace from the store and the lock service: records,
     /// fences and locks. It is for throw-away namespaces. If cancelled, some of it may remain.
     pub async fn erase(self) -> Result<()> {
-        let locks = self.locks().clone().erase_namespace().await;
+        let locks = self.locks().admin().erase_namespace().await;
         let fences = self.0.fenced.store().admin().erase_namespace(self.locks().namespace()).await;
         self.records().erase().await.and(fences).and(locks)
     }

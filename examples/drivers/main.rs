@@ -70,7 +70,7 @@ where
         waiting = eventually("the holder waits", waits) => waiting?,
     }
     blocking.rollback().await?;
-    fenced.locks().break_lock("account/7").await?;
+    fenced.locks().admin().break_lock("account/7").await?;
 
     ensure!(withdraw(fenced, link.to_string()).await?, "the successor was refused");
     let fence = || link.query_text("SELECT number FROM fenced_fences");

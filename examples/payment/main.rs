@@ -131,7 +131,7 @@ async fn main() -> Result<()> {
     // The holder stalls in its call. A successor tries to spend the same funds, and then tidies up.
     let stall = async |step| {
         println!("holder: {step:?}");
-        if step == Step::Paid && bank.fenced.locks().break_lock("account/7").await.is_ok() {
+        if step == Step::Paid && bank.fenced.locks().admin().break_lock("account/7").await.is_ok() {
             let second = bank.pay(&whole_balance("holiday"), async |_| {}).await;
             println!("successor: the receipt of a second payment is {second:?}");
             println!("successor: finished open intents: {:?}", bank.finish_open_intents().await);

@@ -17,7 +17,7 @@ async fn a_holder_frozen_at_any_step_lets_the_balance_be_paid_once() -> Result<(
 
             let freeze = async |step| {
                 if step == frozen_at {
-                    bank.fenced.locks().break_lock("account/7").await.unwrap();
+                    bank.fenced.locks().admin().break_lock("account/7").await.unwrap();
                     bank.pay(&whole_balance(successors), async |_| {}).await.unwrap();
                 }
             };

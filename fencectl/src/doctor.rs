@@ -36,7 +36,7 @@ pub async fn doctor(args: Args) -> Result<u8> {
     let locks = report.reached("locks", &service.url, service.connect(settings).await);
     if let Some(locks) = &locks {
         report.add("locks", "locking", probe(locks).await.map(Some));
-        report.add("locks", "settings", locks.check().await);
+        report.add("locks", "settings", locks.admin().check().await);
     }
     if let Some(url) = &store {
         check_store(&mut report, url, locks.as_ref()).await;

@@ -37,7 +37,7 @@ pub async fn list(args: ListArgs) -> Result<()> {
     let found = args
         .locks
         .service(args.store.url()?.as_slice())?
-        .with(async |locks| locks.list(&prefix).await)
+        .with(async |locks| locks.admin().list(&prefix).await)
         .await?;
     if args.json {
         return output::json(&found.iter().map(to_json).collect());
@@ -51,7 +51,7 @@ pub async fn status(args: StatusArgs) -> Result<()> {
     let status = args
         .locks
         .service(args.store.url()?.as_slice())?
-        .with(async |locks| locks.status(name).await)
+        .with(async |locks| locks.admin().status(name).await)
         .await?;
     if args.json {
         return output::json(&to_json(&status));

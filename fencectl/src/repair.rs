@@ -38,7 +38,7 @@ pub async fn break_lock(args: BreakArgs) -> Result<()> {
     let (name, store) = (Name::new(&args.name)?, args.store.url()?);
     let break_it = async |locks: &Locks| match &store {
         Some(url) => fenced(locks, url).await?.admin().break_lock(&name).await,
-        None => locks.break_lock(&name).await,
+        None => locks.admin().break_lock(&name).await,
     };
     let Some(token) = args.locks.service(store.as_slice())?.with(break_it).await? else {
         let effect = if store.is_some() { "; no earlier holder can write" } else { "" };

@@ -98,11 +98,11 @@ impl<DB: Database> Claim<DB> {
     /// commit that was cancelled or had an unknown outcome, it first waits for that to end.
     /// Cancel-safe.
     pub async fn read(&mut self) -> Result<Read<'_, DB>> {
-        self.settle_doubt().await?;
+        self.wait_until_settled().await?;
         Ok(Read { open: self.enter(true, None).await?, claim: self })
     }
 
-    pub(crate) async fn settle_doubt(&mut self) -> Result<()> {
+    pub(crate) async fn wait_until_settled(&mut self) -> Result<()> {
         if self.journal.is_unsettled() {
             // That transaction holds the fences until it has ended, one way or the other.
             self.begin().await?.rollback().await?;

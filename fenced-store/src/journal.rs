@@ -4,16 +4,13 @@
 //! the work can be repeated is therefore decided from here.
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use lock_core::runtime::Runtime;
 use parking_lot::Mutex;
 
 use crate::storage::Watch;
+use crate::timeouts::ENDING_TIMEOUT;
 use crate::{Error, ErrorKind, Result};
-
-/// Above the time that a store takes to give up on a rollback.
-const ENDING_TIMEOUT: Duration = Duration::from_secs(6);
 
 /// Clones share their contents, so that one can be kept when the claim is given away.
 #[derive(Clone, Default)]

@@ -65,6 +65,7 @@ mod retry;
 pub mod sql;
 pub mod storage;
 mod store;
+mod timeouts;
 mod transaction;
 
 pub use admin::{Admin, Enforcement, Recovery, StoreAdmin};

@@ -3,7 +3,8 @@ use std::ops::{Deref, DerefMut};
 use std::time::Duration;
 
 use crate::storage::Open;
-use crate::store::{STEP_TIMEOUT, within};
+use crate::store::within;
+use crate::timeouts::STEP_TIMEOUT;
 use crate::{Claim, Database, Error, ErrorKind, Result, Token};
 
 /// How long a failed commit may spend on finding out whether it was stale.

@@ -41,7 +41,7 @@ async fn show_holders(locks: &Locks, name: &Name) -> Infallible {
     let mut shown = None;
     tokio::time::sleep(FIRST_LOOK).await;
     loop {
-        if let Ok(Some(holding)) = locks.status(name).await.map(|status| status.holding)
+        if let Ok(Some(holding)) = locks.admin().status(name).await.map(|status| status.holding)
             && !is_this_process(&holding.holder)
             && shown.replace(holding.holder.clone()).as_ref() != Some(&holding.holder)
         {

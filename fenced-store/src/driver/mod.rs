@@ -77,7 +77,7 @@ impl<DB: Database> Claim<DB> {
             + for<'t> Work<&'t mut D::Transaction, T>,
     {
         async move {
-            self.settle_doubt().await?;
+            self.wait_until_settled().await?;
             let (guarded, output) = self.work_on(driver, true, work).await?;
             self.tidy(guarded).await;
             Ok(output)

@@ -1,7 +1,5 @@
 //! Connections from the caller's pool.
 
-use std::time::Duration;
-
 use sqlx::Pool;
 use sqlx::pool::PoolConnection;
 use sqlx_core::transaction::TransactionManager;
@@ -9,9 +7,7 @@ use sqlx_core::transaction::TransactionManager;
 use super::dialect::{Conn, Dialect};
 use super::errors::is_not_primary;
 use crate::Result;
-
-/// How long tidying a connection up may take before it is closed instead.
-pub(super) const TIDY_TIMEOUT: Duration = Duration::from_secs(5);
+use crate::timeouts::TIDY_TIMEOUT;
 
 /// A pooled connection that is closed when dropped, unless it is known to be clean.
 ///

@@ -8,10 +8,8 @@ use tokio::time::{Instant, sleep};
 use super::borrowed::{Borrowed, on_primary};
 use super::dialect::{Dialect, Versions};
 use super::{SqlDatabase, bounded};
+use crate::timeouts::UPGRADE_PATIENCE;
 use crate::{Error, ErrorKind, Result};
-
-/// How long an upgrade keeps trying to get between the transactions of running clients.
-const PATIENCE: Duration = Duration::from_secs(15);
 
 /// An upgrade that waits for its table lock holds up every claim, so they get a turn between tries.
 const PAUSE: Duration = Duration::from_millis(250);
@@ -71,7 +69,7 @@ pub(super) async fn vet<DB: Dialect>(pool: &Pool<DB>) -> Result<()> {
 
 /// Where the store is, once it has been created or upgraded if need be.
 pub(super) async fn ensure<DB: Dialect>(pool: &Pool<DB>) -> Result<DB::Site> {
-    let deadline = Instant::now() + PATIENCE;
+    let deadline = Instant::now() + UPGRADE_PATIENCE;
     let (mut failure, mut refusals) = (None::<Error>, 0);
     loop {
         let task = match find(pool).await? {

@@ -14,16 +14,13 @@ use super::rows::{claim_of, fences_of, number_in, read_fences, select_number};
 use super::transaction::SqlTransaction;
 use super::{TABLES, bounded, install, jobs};
 use crate::storage::{Access, Move, Open, Protection, Storage};
-use crate::store::STEP_TIMEOUT;
+use crate::timeouts::{POOL_PATIENCE, STEP_TIMEOUT};
 use crate::{Error, ErrorKind, Fence, Isolation, Job, Result, Source, Token};
 
 /// How many fences one statement prunes, which bounds the time for which it holds their locks.
 const PRUNE_CHUNK: usize = 500;
 
 const WRITER_TIMEOUT: Duration = Duration::from_secs(5);
-
-/// How long a claim waits for the caller's pool before it tries a connection of the store's own.
-const POOL_PATIENCE: Duration = Duration::from_millis(500);
 
 struct SqlStorage<DB: Dialect> {
     site: DB::Site,

@@ -6,12 +6,13 @@ use sqlx_core::transaction::TransactionManager;
 use tokio::runtime::Handle;
 use tokio::sync::{OwnedMutexGuard, oneshot};
 
-use super::borrowed::{Borrowed, TIDY_TIMEOUT};
+use super::borrowed::Borrowed;
 use super::dialect::{Conn, Dialect, Ending};
 use super::errors::{is_not_primary, unguarded};
 use super::jobs;
 use super::rows::number_in;
 use crate::storage::{Access, Open, Watch};
+use crate::timeouts::TIDY_TIMEOUT;
 use crate::{Error, ErrorKind, Job, Result};
 
 /// A guarded transaction, from before its first byte is sent. Dropping it rolls it back.

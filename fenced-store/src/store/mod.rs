@@ -13,10 +13,8 @@ use tracing::Instrument;
 use self::coalescer::Coalescer;
 pub(crate) use self::rejection::Rejection;
 use crate::storage::Storage;
+use crate::timeouts::{EVICT_AFTER, STEP_TIMEOUT};
 use crate::{Claim, Database, Error, Fence, Result, Source, StoreAdmin, Token};
-
-/// The longest that one step may take, the wait for a pooled connection included.
-pub(crate) const STEP_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// The guard on one database. Clones are cheap, and share their round trips.
 pub struct Store<DB: Database> {
@@ -54,7 +52,7 @@ impl<DB: Database> Store<DB> {
 
     pub(crate) fn assemble(storage: Arc<dyn Storage<DB>>, runtime: Arc<dyn Runtime>) -> Self {
         let coalescer = Coalescer::new(storage.clone(), runtime.clone());
-        Self { storage, runtime, coalescer, evict_after: Duration::from_secs(1) }
+        Self { storage, runtime, coalescer, evict_after: EVICT_AFTER }
     }
 
     /// How long a claim lets an earlier holder's open transaction run on, from finding it in its

@@ -7,10 +7,9 @@ use tokio::sync::Notify;
 
 use super::{Store, only, within};
 use crate::storage::{Access, Move, Open};
+use crate::timeouts::STEP_PATIENCE;
 use crate::{Claim, Database, Error, ErrorKind, Fence, Result};
 
-/// How long a step keeps trying after the grace period, be it blocked or failing.
-const PATIENCE: Duration = Duration::from_secs(4);
 const EVICT_EVERY: Duration = Duration::from_millis(250);
 const MAX_BACK_OFF: Duration = Duration::from_millis(100);
 
@@ -77,7 +76,7 @@ impl<DB: Database> Store<DB> {
                     }
                 }
                 // The first attempt may have spanned a pause, which says nothing about the store.
-                let deadline = since.saturating_add(self.evict_after).saturating_add(PATIENCE);
+                let deadline = since.saturating_add(self.evict_after).saturating_add(STEP_PATIENCE);
                 if self.runtime.now() >= deadline && (failures > 0 || is_blocked) {
                     return Err(error);
                 }

@@ -1,0 +1,37 @@
+//! The timeouts that depend on each other. Each dependency is an assertion at the end.
+
+#![allow(dead_code, reason = "some are for the SQL stores, which may be left out of a build")]
+
+use std::time::Duration;
+
+/// The longest that one step may take, the wait for a pooled connection included.
+pub(crate) const STEP_TIMEOUT: Duration = Duration::from_secs(30);
+
+/// How long a stale holder's transaction may block a successor, unless the user says otherwise.
+pub(crate) const EVICT_AFTER: Duration = Duration::from_secs(1);
+
+/// How long a step keeps trying after that grace period, be it blocked or failing.
+pub(crate) const STEP_PATIENCE: Duration = Duration::from_secs(4);
+
+/// How long a claim waits for the caller's pool before it tries a connection of the store's own.
+pub(crate) const POOL_PATIENCE: Duration = Duration::from_millis(500);
+
+/// How long tidying a connection up may take before it is closed instead.
+pub(crate) const TIDY_TIMEOUT: Duration = Duration::from_secs(5);
+
+/// How long a claim waits to hear how its dropped transaction ended.
+pub(crate) const ENDING_TIMEOUT: Duration = Duration::from_secs(6);
+
+/// How long an upgrade keeps trying to get between the transactions of running clients.
+pub(crate) const UPGRADE_PATIENCE: Duration = Duration::from_secs(15);
+
+const _: () = {
+    let (step, evict_after) = (STEP_TIMEOUT.as_millis(), EVICT_AFTER.as_millis());
+    assert!(
+        POOL_PATIENCE.as_millis() < evict_after,
+        "stale holders cannot hide behind a full pool"
+    );
+    assert!(evict_after + STEP_PATIENCE.as_millis() < step, "the error says that a fence is busy");
+    assert!(TIDY_TIMEOUT.as_millis() < ENDING_TIMEOUT.as_millis(), "the rollback reports in time");
+    assert!(UPGRADE_PATIENCE.as_millis() < step, "the error names the upgrade");
+};
