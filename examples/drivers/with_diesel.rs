@@ -6,7 +6,7 @@ use diesel_async::{
     TransactionManager,
 };
 use fenced_store::driver::{BoxError, Driver, async_trait};
-use fenced_store::{AnyDb, Fenced, Retry};
+use fenced_store::{AnyDb, Error, ErrorKind::Unavailable, Fenced, Retry};
 
 /// Diesel has no value for a transaction. One that is cancelled stays open until its connection
 /// closes, and Diesel's pools do not hand that connection out again.
@@ -53,7 +53,8 @@ pub async fn withdraw(
     retrying
         .run(format!("account/{id}"), async move |claim| {
             // An eviction ends the connection, so each attempt gets its own, here or from a pool.
-            let mut connection = AsyncPgConnection::establish(&url).await?;
+            let connected = AsyncPgConnection::establish(&url).await;
+            let mut connection = connected.map_err(|it| Error::wrap(Unavailable, it))?;
             let account = accounts::table.find(id);
 
             let balance: i64 = claim

@@ -1,7 +1,7 @@
 //! A withdrawal on tokio-postgres.
 
 use fenced_store::driver::{BoxError, Driver, async_trait};
-use fenced_store::{AnyDb, Fenced, Retry};
+use fenced_store::{AnyDb, Error, ErrorKind::Unavailable, Fenced, Retry};
 use tokio_postgres::{Client, NoTls, Transaction, error::DbError};
 
 struct TokioPostgres<'a>(&'a mut Client);
@@ -38,7 +38,8 @@ pub async fn withdraw(
     retrying
         .run(format!("account/{id}"), async move |claim| {
             // An eviction ends the connection, so each attempt gets its own, here or from a pool.
-            let (mut client, connection) = tokio_postgres::connect(&url, NoTls).await?;
+            let connected = tokio_postgres::connect(&url, NoTls).await;
+            let (mut client, connection) = connected.map_err(|it| Error::wrap(Unavailable, it))?;
             tokio::spawn(connection);
 
             let balance: i64 = claim

@@ -8,6 +8,7 @@ use std::sync::Arc;
 use lock_core::runtime::Runtime;
 use parking_lot::Mutex;
 
+use crate::retry::{Commit, cancelled};
 use crate::storage::Watch;
 use crate::timeouts::ENDING_TIMEOUT;
 use crate::{Error, ErrorKind, Result};
@@ -48,7 +49,7 @@ impl Entries {
 
     fn note_cancelled_commit(&mut self) {
         if std::mem::take(&mut self.committing) {
-            self.failed(&Error::new(ErrorKind::OutcomeUnknown, "a commit was cancelled"));
+            self.failed(&cancelled());
         }
     }
 }
@@ -96,6 +97,8 @@ impl Journal {
     }
 
     pub fn failed(&self, error: &Error) {
+        // SQL that ends a transaction early may have committed.
+        Commit::start().end(Some(error));
         self.0.lock().failed(error);
     }
 
@@ -108,14 +111,10 @@ impl Journal {
     }
 
     /// Whether a transaction has committed, or may have.
+    #[cfg(feature = "tower")]
     pub fn has_written(&self) -> bool {
-        self.unknown_outcome().is_some() || self.0.lock().commits > 0
-    }
-
-    pub fn unknown_outcome(&self) -> Option<Error> {
-        let mut entries = self.0.lock();
-        entries.note_cancelled_commit();
-        entries.unknown.clone()
+        let entries = self.0.lock();
+        entries.committing || entries.unknown.is_some() || entries.commits > 0
     }
 
     /// Once the work has returned: what had befallen the read or transaction that it dropped.

@@ -2,6 +2,7 @@ use std::fmt;
 use std::ops::{Deref, DerefMut};
 use std::time::Duration;
 
+use crate::retry::Commit;
 use crate::storage::Open;
 use crate::store::within;
 use crate::timeouts::STEP_TIMEOUT;
@@ -51,10 +52,12 @@ impl<DB: Database> Claim<DB> {
     pub(crate) async fn commit<T>(&self, commit: impl Future<Output = Result<T>>) -> Result<T> {
         let runtime = self.store.runtime.clone();
         self.journal.committing();
+        let sent = Commit::start();
         let mut committed = runtime.timeout(STEP_TIMEOUT, commit).await.unwrap_or_else(|| {
             let message = format!("the commit was not answered within {STEP_TIMEOUT:?}");
             Err(Error::new(ErrorKind::OutcomeUnknown, message))
         });
+        sent.end(committed.as_ref().err());
         self.journal.committed(&committed);
         // To its victim, an eviction looks like a lost connection.
         if committed.as_ref().is_err_and(|error| error.kind() == ErrorKind::Unavailable)

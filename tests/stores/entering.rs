@@ -111,6 +111,10 @@ async fn fenced_enter_alone_in_autocommit_is_refused<DB: Sql>(place: Place<DB>) 
         _ => {
             let commented = format!("-- job\nselect 1 from public.fenced_enter('{token}') ;");
             refused::<DB>(&mut session, &commented, why).await?;
+            for comment in ["-- Bo's job", "/*route='a*b'*/"] {
+                refused::<DB>(&mut session, &format!("{} {comment}", enter::<DB>(&token)), why)
+                    .await?;
+            }
             let pool = Place::<Postgres>::at(place.link.clone()).pool(1).await?;
             sqlx::query("SELECT fenced_enter($1)").bind(line).execute(&pool).await.err()
         }

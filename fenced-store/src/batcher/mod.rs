@@ -13,7 +13,7 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore, oneshot};
 pub use self::builder::BatcherBuilder;
 use self::builder::Settings;
 use self::queues::Queues;
-use crate::retry::Attempts;
+use crate::retry::{Attempts, Commit};
 use crate::{Claim, Database, Error, ErrorKind, Fenced, Result, Transaction, WorkError};
 
 /// The work that a [`Batcher`] runs.
@@ -29,10 +29,11 @@ pub trait Handler<DB: Database, E = Error>: Send + Sync + 'static {
     /// Decides `requests` in order, writes their effects in one transaction, and returns it
     /// uncommitted with one reply per request. The batcher commits it and only then replies.
     ///
-    /// Commit nothing here, because a request can be handled more than once: a batch that panics,
-    /// or fails with an error of its own or as [`Invalid`](ErrorKind::Invalid),
+    /// A request can be handled more than once: a batch that panics, or fails with an error of its
+    /// own or as [`Invalid`](ErrorKind::Invalid),
     /// [`Other`](ErrorKind::Other) or [`Busy`](ErrorKind::Busy), is split and run again until the
-    /// request at fault fails alone.
+    /// request at fault fails alone. So commit nothing here: if a batch fails after a commit of the
+    /// handler's own, all its requests end as [`OutcomeUnknown`](ErrorKind::OutcomeUnknown).
     fn handle<'c>(
         &self,
         claim: &'c mut Claim<DB>,
@@ -159,17 +160,27 @@ impl<DB: Database, H: Handler<DB, E>, E: From<Error> + Send + 'static> Batcher<D
         if new_queue {
             runtime.spawn(Box::pin(self.0.clone().serve(names.clone())));
         }
+        let queued = Commit::start();
         let outcome = match runtime.timeout(settings.wait, &mut receiver).await {
             Some(outcome) => outcome,
             None if place.leave() => {
                 let message = format!("the lock was not granted within {:?}", settings.wait);
+                queued.withdraw();
                 return Outcome::Failed(Error::new(ErrorKind::Busy, message).into());
             }
             None => receiver.await,
         };
-        outcome.unwrap_or_else(|_| {
-            Outcome::Failed(Error::new(ErrorKind::OutcomeUnknown, "the batch was cut short").into())
-        })
+        let Ok(outcome) = outcome else {
+            let error = Error::new(ErrorKind::OutcomeUnknown, "the batch was cut short");
+            queued.end(Some(&error));
+            return Outcome::Failed(error.into());
+        };
+        match &outcome {
+            Outcome::Committed(_) => queued.end(None),
+            Outcome::Interrupted(error, _) => queued.end(Some(error)),
+            Outcome::Failed(_) => queued.withdraw(),
+        }
+        outcome
     }
 }
 

@@ -8,7 +8,7 @@ use futures_util::FutureExt;
 use lock_core::Name;
 
 use super::{Handler, Job, Outcome, Shared};
-use crate::retry::{diagnose, interrupts};
+use crate::retry::{Effects, Written, diagnose, interrupts};
 use crate::{Claim, Database, Error, ErrorKind, Held};
 
 /// How long a batch whose lock is lost may go on before its own process overtakes it. Most such
@@ -84,7 +84,8 @@ impl<DB: Database, H: Handler<DB, E>, E: From<Error> + Send + 'static> Shared<DB
         while let Some(jobs) = parts.pop() {
             let (requests, callers): (Vec<_>, Vec<_>) =
                 jobs.into_iter().map(|job| (job.request, (job.reply, job._room))).unzip();
-            let (cause, own) = match self.commit(claim, &requests).await {
+            let effects = Effects::default();
+            let (cause, own) = match effects.of(self.commit(claim, &requests)).await {
                 Ok(replies) => {
                     for ((caller, _), reply) in callers.into_iter().zip(replies) {
                         drop(caller.send(Outcome::Committed(reply)));
@@ -92,6 +93,14 @@ impl<DB: Database, H: Handler<DB, E>, E: From<Error> + Send + 'static> Shared<DB
                     continue;
                 }
                 Err(failure) => failure,
+            };
+            let cause = match effects.written() {
+                None => cause,
+                Some(Written::Perhaps(unknown)) => unknown,
+                Some(Written::Surely) => cause.recast(
+                    ErrorKind::OutcomeUnknown,
+                    "the batch failed after its handler had committed a part by itself",
+                ),
             };
             let rejoin = |(request, (reply, _room))| Job { request, reply, _room };
             let mut jobs: Vec<_> = requests.into_iter().zip(callers).map(rejoin).collect();

@@ -89,7 +89,13 @@ impl<D: Driver> Guarded<D> {
     pub async fn commit(mut self) -> Result<Self> {
         // A round trip of its own, so that an evicted holder learns for certain that it wrote nothing.
         if let Err(failure) = self.execute(PROBE, Other).await {
-            return Err(self.roll_back(failure.error.context(ENDED_EARLY)).await);
+            let cause = self.roll_back(failure.error.context(ENDED_EARLY)).await;
+            // A chain carries the guard's mark into a transaction that has no cursor.
+            return Err(if failure.sqlstate.as_deref() == Some("34000") {
+                unguarded()
+            } else {
+                cause
+            });
         }
         let Err(Failure { sqlstate, error }) = self.execute(COMMIT, Other).await else {
             return Ok(self);

@@ -10,6 +10,7 @@ use tower::{Layer, Service};
 use tracing::Instrument;
 
 use super::{Namer, Problem, give_claim, namer, take_ready};
+use crate::retry::Effects;
 use crate::{Database, ErrorKind, Fenced};
 
 const DEFAULT_WAIT: Duration = Duration::from_secs(10);
@@ -99,14 +100,17 @@ where
             let (reply, response) = oneshot::channel();
             let runtime = fenced.store().runtime.clone();
             let handler = async move {
-                let response =
-                    runtime.timeout(timeout, inner.call(Request::from_parts(head, body))).await;
+                let effects = Effects::default();
+                let call = effects.of(inner.call(Request::from_parts(head, body)));
+                let response = runtime.timeout(timeout, call).await;
                 drop(guards);
-                drop(reply.send(response));
+                // The handler may have given its claim to another task, or committed under another.
+                let wrote = journal.has_written() || effects.written().is_some();
+                drop(reply.send((response, wrote)));
             };
             fenced.store().runtime.spawn(Box::pin(handler.in_current_span()));
             match response.await {
-                Ok(Some(response)) => Ok(advise(response?, journal.has_written())),
+                Ok((Some(response), wrote)) => Ok(advise(response?, wrote)),
                 _ => Ok(failed("the handler did not finish")),
             }
         })

@@ -1,6 +1,7 @@
 //! Starting again from the lock.
 
 mod cause;
+mod effects;
 mod policy;
 
 use std::fmt;
@@ -9,6 +10,7 @@ use lock_core::Name;
 
 pub use self::cause::WorkError;
 pub(crate) use self::cause::{diagnose, in_chain};
+pub(crate) use self::effects::{Commit, Effects, Written, cancelled};
 pub use self::policy::Retry;
 pub(crate) use self::policy::{Attempts, interrupts};
 use crate::{Claim, Database, Fenced};
@@ -28,6 +30,7 @@ impl<DB: Database> Retrying<'_, DB> {
     /// Once `work` has committed anything, or may have, it is not repeated unless the policy is
     /// [`idempotent`](Retry::idempotent). If a commit's outcome was ever unknown and no later
     /// attempt succeeds, the error is that [`OutcomeUnknown`](crate::ErrorKind::OutcomeUnknown).
+    /// Commits under other claims and through a batcher count too, except in a task that it spawns.
     ///
     /// ```
     /// # #[tokio::main(flavor = "current_thread")]
@@ -68,8 +71,8 @@ impl<DB: Database> Retrying<'_, DB> {
                 let (error, cause) = match self.fenced.lock_all(names.clone()).await {
                     Err(error) => (error.clone().into(), error),
                     Ok(mut held) => {
-                        let attempt = work.clone();
-                        let error = match attempt(&mut held).await {
+                        let (attempt, effects) = (work.clone(), Effects::default());
+                        let error = match effects.of(async { attempt(&mut held).await }).await {
                             Ok(output) => {
                                 held.finish().await;
                                 return Ok(output);
@@ -77,10 +80,8 @@ impl<DB: Database> Retrying<'_, DB> {
                             Err(error) => error,
                         };
                         let in_chain = in_chain(error.as_error());
-                        let cause = diagnose(&held, in_chain).await;
-                        if held.journal.has_written() {
-                            attempts.wrote(held.journal.unknown_outcome());
-                        }
+                        let cause = effects.of(diagnose(&held, in_chain)).await;
+                        effects.written().into_iter().for_each(|written| attempts.wrote(written));
                         held.finish().await;
                         (error, cause)
                     }

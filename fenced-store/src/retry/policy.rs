@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use lock_core::runtime::Runtime;
 
+use super::Written;
 use crate::{Error, ErrorKind};
 
 /// How often work is tried, and whether it is safe to repeat. See [`Fenced::retrying`].
@@ -58,15 +59,17 @@ impl Attempts {
     }
 
     /// Notes that an attempt has committed something, or may have.
-    pub fn wrote(&mut self, unknown: Option<Error>) {
+    pub fn wrote(&mut self, written: Written) {
         self.wrote = true;
-        self.unknown = self.unknown.take().or(unknown);
+        if let Written::Perhaps(unknown) = written {
+            self.unknown.get_or_insert(unknown);
+        }
     }
 
     /// Counts an attempt that `error` ended. If there is to be another, it pauses and returns true.
     pub async fn again(&mut self, error: &Error, runtime: &dyn Runtime) -> bool {
         if error.kind() == ErrorKind::OutcomeUnknown {
-            self.wrote(Some(error.clone()));
+            self.wrote(Written::Perhaps(error.clone()));
         }
         self.made += 1;
         let again = interrupts(error)

@@ -2,7 +2,9 @@
 
 use std::collections::HashMap;
 
-use lock_core::{Finding, GrantId, Name, Namespace};
+#[cfg(any(feature = "mysql", feature = "postgres"))]
+use lock_core::Finding;
+use lock_core::{GrantId, Name, Namespace};
 
 use super::dialect::{Conn, Dialect, Row, list, row_of};
 use crate::storage::Move;
@@ -99,6 +101,7 @@ pub fn claim_of<DB: Dialect>(token: &Token) -> String {
 }
 
 /// One health check: `fails`, unless the SQL `condition` holds.
+#[cfg(any(feature = "mysql", feature = "postgres"))]
 pub async fn finding<DB: Dialect>(
     connection: &mut Conn<DB>,
     condition: &str,

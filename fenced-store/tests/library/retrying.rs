@@ -4,7 +4,10 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use fenced_store::ErrorKind::{Busy, Conflict, OutcomeUnknown, Stale};
-use fenced_store::{Claim, Error, Fault, Fenced, MemoryDb, Result, Retry};
+use fenced_store::{
+    Batcher, BatcherBuilder, Claim, Error, Fault, Fenced, Handler, MemoryDb, Result, Retry,
+    Transaction,
+};
 
 use crate::World;
 
@@ -154,4 +157,54 @@ async fn it_works_under_async_trait_and_in_a_spawned_task() {
     });
     task.await.unwrap().unwrap();
     assert_eq!(world.db.get("a"), Some(2));
+}
+
+/// Commits by itself, and then meets a conflict.
+struct Hasty;
+
+impl Handler<MemoryDb> for Hasty {
+    type Request = bool;
+    type Reply = ();
+
+    async fn handle<'c>(
+        &self,
+        claim: &'c mut Claim<MemoryDb>,
+        hasty: &[bool],
+    ) -> Result<(Transaction<'c, MemoryDb>, Vec<()>)> {
+        if hasty == [true] {
+            add(claim, "b").await?;
+            return Err(Error::new(Conflict, "a deadlock"));
+        }
+        let mut tx = claim.begin().await?;
+        let count = tx.get("b").unwrap_or(0);
+        tx.set("b", count + 1);
+        Ok((tx, vec![()]))
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_commit_under_another_claim_or_through_a_batcher_is_not_repeated() {
+    for batched in [false, true] {
+        for (faults, last) in [(&[][..], Conflict), (&[Fault::UnknownCommitted], OutcomeUnknown)] {
+            let (world, fenced) = suffering(faults).await;
+            let batcher = Batcher::new(fenced.clone(), Hasty);
+            let outcome = fenced.retrying(Retry::default()).run("a", async |_| {
+                let _ignored = match batched {
+                    true => batcher.submit(["b"], false).await,
+                    false => fenced.run("b", async |claim| add(claim, "b").await).await,
+                };
+                Err::<(), _>(ShopError::from(Error::new(Conflict, "a deadlock")))
+            });
+            assert_eq!(kind(outcome.await), Some(last));
+            assert_eq!(world.db.get("b"), Some(1));
+        }
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_batch_whose_handler_has_committed_is_not_repeated() {
+    let (world, fenced) = suffering(&[]).await;
+    let batcher = BatcherBuilder::new().attempts(3).build(fenced, Hasty);
+    assert_eq!(batcher.submit(["b"], true).await.unwrap_err().kind(), OutcomeUnknown);
+    assert_eq!(world.db.get("b"), Some(1));
 }

@@ -156,6 +156,9 @@ async fn another_driver_reports_an_early_ending_and_is_not_retried(place: Pg) ->
             fails(OutcomeUnknown, held.write_on(without_codes(&pool), end_early).await)?;
         }
     }
+    let mut held = fenced.lock("a").await?;
+    let chained = held.write_on(on(&pool), async |tx| sql(tx, "CLOSE ALL; COMMIT AND CHAIN").await);
+    fails(OutcomeUnknown, chained.await)?;
     place.expect(&[("a", 0)]).await
 }
 
