@@ -87,7 +87,11 @@ async fn cancelling_at_every_await_leaves_a_pool_of_one_clean<DB: Sql>(
     for commits in [true, false] {
         // The count of waits varies from run to run, so stop only once several calls got through.
         let (mut waits, mut finished) = (0, 0);
-        while finished < 3 {
+        while finished < 3 || waits <= 5 {
+            if finished == 3 {
+                // On a busy machine a reply can be there before it is awaited, and little was cancelled.
+                (waits, finished) = (0, 0);
+            }
             (waits, round) = (waits + 1, round + 1);
             let (cancelled, next) = (token("a", 2 * round)?, token("a", 2 * round + 1)?);
             let work = async {
@@ -117,7 +121,6 @@ async fn cancelling_at_every_await_leaves_a_pool_of_one_clean<DB: Sql>(
             ensure!(plain == round && left == right, "{context}, round {round} saw {seen:?}");
             ensure!(commits || left != round, "{context}, a rollback committed");
         }
-        ensure!(waits > 5, "the calls hardly waited, so little was cancelled");
     }
     Ok(())
 }
