@@ -64,15 +64,19 @@ async fn a_sessions_settings_change_no_result<DB: Sql>(place: Place<DB>) -> Resu
         let mut claim = odd.claim(guards.tokens()).await?;
         ensure!(!job.is_done(&pool).await? && !job.is_done_under(&mut claim).await?);
         let mut tx = stage(&mut claim, &key).await?;
-        ensure!(job.record(&mut tx).await? && !job.record(&mut tx).await?, "{setting}");
+        ensure!(job.record(&mut tx).await? && !job.record(&mut tx).await?, "{setting}: record");
         tx.commit().await?;
-        ensure!(job.is_done(&pool).await? && job.is_done_under(&mut claim).await?, "{setting}");
+        ensure!(
+            job.is_done(&pool).await? && job.is_done_under(&mut claim).await?,
+            "{setting}: done"
+        );
         place.expect(&[(&key, 1)]).await?;
         drop(fenced.store().resume(guards.tokens()).await?);
 
         odd.store().admin().revoke(&guards.tokens()[0]).await?;
         guards.release().await?;
-        ensure!(odd.prune().await? == 2, "{setting}");
+        let pruned = odd.prune().await?;
+        ensure!(pruned == 2, "{setting}: {pruned} pruned");
         fails(Stale, claim.read().await)?;
         odd.store().check().await?;
         ensure!(

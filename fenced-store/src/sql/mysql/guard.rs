@@ -128,8 +128,9 @@ impl Guard {
     }
 
     fn release_marks(&self) -> String {
-        let release = |mark| format!("RELEASE_LOCK({mark})");
-        format!("DO {}", list(self.marks.iter().rev(), ", ", release))
+        // Not `DO`, which MySQL skips under `sql_select_limit = 0`.
+        let release = |mark| format!("@fenced_released = RELEASE_LOCK({mark})");
+        format!("SET {}", list(self.marks.iter().rev(), ", ", release))
     }
 }
 
