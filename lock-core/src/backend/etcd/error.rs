@@ -38,7 +38,7 @@ fn of_status(status: &Status) -> Error {
             Error::invalid(format!("TLS failed; check tls_ca, tls_cert and tls_key: {text}"))
         }
         // Users or roles have changed since the login, and a new login mends that.
-        _ if says("revision of auth keyspace is old") => Error::unavailable(text),
+        _ if says("revision of auth store is old") => Error::unavailable(text),
         _ if says("user name is empty") => Error::invalid("etcd requires a user and a password"),
         Code::PermissionDenied => Error::invalid(format!(
             "{text}: the user needs readwrite on the prefix /fenced/NAMESPACE/"
@@ -74,4 +74,15 @@ pub(super) fn lease_gone() -> LeaseError {
 
 pub(super) fn malformed() -> Error {
     Error::new(ErrorKind::Other, "etcd's reply does not match the request")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_login_from_before_a_change_of_roles_is_worth_another_try() {
+        let status = Status::invalid_argument("etcdserver: revision of auth store is old");
+        assert_eq!(of_status(&status).kind(), ErrorKind::Unavailable);
+    }
 }
