@@ -1,7 +1,7 @@
 //! What has happened under one claim.
 //!
-//! The caller's work returns an error of its own type, which may say nothing of all this. Whether
-//! the work can be repeated is therefore decided from here.
+//! The caller's work returns an error of its own type, which may say nothing of all this. Why it
+//! failed is therefore looked up here.
 
 use std::sync::Arc;
 
@@ -25,8 +25,8 @@ struct Entries {
     committing: bool,
     /// Whether the latest commit may still be on its way.
     unsettled: bool,
-    /// The first commit that may or may not have happened.
-    unknown: Option<Error>,
+    /// Whether any commit may or may not have happened.
+    unknown: bool,
     /// The first rejection. A store that loses commits may forget the reason for it.
     stale: Option<Error>,
     /// How the latest of Fenced's own calls failed, if it did.
@@ -39,11 +39,10 @@ struct Entries {
 
 impl Entries {
     fn failed(&mut self, error: &Error) {
-        match error.kind() {
-            ErrorKind::Stale => _ = self.stale.get_or_insert_with(|| error.clone()),
-            ErrorKind::OutcomeUnknown => _ = self.unknown.get_or_insert_with(|| error.clone()),
-            _ => {}
+        if error.kind() == ErrorKind::Stale {
+            self.stale.get_or_insert_with(|| error.clone());
         }
+        self.unknown |= error.kind() == ErrorKind::OutcomeUnknown;
         self.failure = Some(error.clone());
     }
 
@@ -114,7 +113,7 @@ impl Journal {
     #[cfg(feature = "tower")]
     pub fn has_written(&self) -> bool {
         let entries = self.0.lock();
-        entries.committing || entries.unknown.is_some() || entries.commits > 0
+        entries.committing || entries.unknown || entries.commits > 0
     }
 
     /// Once the work has returned: what had befallen the read or transaction that it dropped.

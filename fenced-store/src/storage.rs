@@ -84,6 +84,13 @@ pub struct Move {
     pub to: Fence,
 }
 
+impl Move {
+    /// The move that shuts out every token of `name` up to `number`.
+    pub(crate) fn revoking(name: &Name, number: i64) -> Self {
+        Self { name: name.clone(), to: Fence { number, grant: None } }
+    }
+}
+
 /// A claim's request for a guarded read or transaction.
 #[derive(Clone, Copy, Debug)]
 #[non_exhaustive]

@@ -80,8 +80,7 @@ impl<DB: Database> StoreAdmin<'_, DB> {
         name: &Name,
         number: i64,
     ) -> Result<()> {
-        let revocation = Move { name: name.clone(), to: Fence { number, grant: None } };
-        self.0.settle(namespace, &revocation).await.map(drop)
+        self.0.settle(namespace, &Move::revoking(name, number)).await.map(drop)
     }
 }
 

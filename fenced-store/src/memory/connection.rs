@@ -6,7 +6,7 @@ use async_trait::async_trait;
 
 use super::{Fault, MemoryDb};
 use crate::storage::{Move, Open};
-use crate::{Error, ErrorKind, Fence, Result};
+use crate::{Error, ErrorKind, Result};
 
 /// A transaction's view of a [`MemoryDb`]: what is committed, under its own writes.
 pub struct MemoryConnection {
@@ -56,8 +56,7 @@ impl Open<MemoryDb> for MemoryConnection {
             None => Ok(()),
             Some(Fault::Stale) => {
                 for token in tokens {
-                    let to = Fence { number: token.number(), grant: None };
-                    state.make(token.namespace(), &Move { name: token.name().clone(), to });
+                    state.make(token.namespace(), &Move::revoking(token.name(), token.number()));
                 }
                 Err(evicted())
             }

@@ -23,6 +23,15 @@ pub(crate) enum Written {
     Perhaps(Error),
 }
 
+impl Written {
+    /// Adds this to what was written before. Nothing that comes later hides an unknown outcome.
+    pub fn add_to(self, before: &mut Option<Self>) {
+        if !matches!(before, Some(Self::Perhaps(_))) {
+            *before = Some(self);
+        }
+    }
+}
+
 impl Effects {
     /// Records what `attempt` commits.
     pub fn of<F: Future>(&self, attempt: F) -> impl Future<Output = F::Output> + use<F> {
@@ -58,10 +67,7 @@ impl Commit {
             Some(_) => return self.withdraw(),
         };
         for Effects(effects) in self.0.drain(..) {
-            let mut effects = effects.lock();
-            if !matches!(*effects, Some(Written::Perhaps(_))) {
-                *effects = Some(written.clone());
-            }
+            written.clone().add_to(&mut effects.lock());
         }
     }
 }

@@ -49,21 +49,17 @@ impl Retry {
 pub(crate) struct Attempts {
     policy: Retry,
     made: u32,
-    wrote: bool,
-    unknown: Option<Error>,
+    written: Option<Written>,
 }
 
 impl Attempts {
     pub fn new(policy: Retry) -> Self {
-        Self { policy, made: 0, wrote: false, unknown: None }
+        Self { policy, made: 0, written: None }
     }
 
     /// Notes that an attempt has committed something, or may have.
     pub fn wrote(&mut self, written: Written) {
-        self.wrote = true;
-        if let Written::Perhaps(unknown) = written {
-            self.unknown.get_or_insert(unknown);
-        }
+        written.add_to(&mut self.written);
     }
 
     /// Counts an attempt that `error` ended. If there is to be another, it pauses and returns true.
@@ -74,7 +70,7 @@ impl Attempts {
         self.made += 1;
         let again = interrupts(error)
             && self.made < self.policy.attempts
-            && (self.policy.idempotent || !self.wrote);
+            && (self.policy.idempotent || self.written.is_none());
         if again {
             metrics::counter!("fenced_retries_total", "after" => error.kind().as_str())
                 .increment(1);
@@ -85,7 +81,10 @@ impl Attempts {
 
     /// What to report once `last` has ended it all. A later failure does not undo an earlier commit.
     pub fn give_up<E: From<Error>>(self, last: E) -> E {
-        self.unknown.map_or(last, E::from)
+        match self.written {
+            Some(Written::Perhaps(unknown)) => unknown.into(),
+            _ => last,
+        }
     }
 }
 

@@ -210,8 +210,7 @@ impl<DB: Dialect> Storage<DB> for SqlStorage<DB> {
         if self.has_lost_commits(access).await? {
             // Written down, so that the token cannot be resumed either.
             for token in access.tokens {
-                let to = Fence { number: token.number(), grant: None };
-                let revocation = [Move { name: token.name().clone(), to }];
+                let revocation = [Move::revoking(token.name(), token.number())];
                 drop(self.advance(token.namespace(), &revocation, false).await);
             }
             let message = "the claim is stale: the store has lost commits that were made under it";

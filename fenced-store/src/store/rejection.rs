@@ -75,7 +75,7 @@ impl<DB: Database> Store<DB> {
         // Server A takes a claim. B is promoted, and shows it as having no grant. If A came to lead
         // again it would show the grant, so the revocation is written down.
         if rejection.is_revoked() {
-            let revocation = Move { name: name.clone(), to: fence };
+            let revocation = Move::revoking(name, number);
             drop(self.coalescer.advance(token.namespace(), &revocation).await);
         }
         Some(rejection)

@@ -35,7 +35,7 @@ pub(super) async fn vet(connection: &mut MySqlConnection) -> Result<()> {
     } else if number::<MySql>(connection, NOT_INNODB).await? > 0 {
         "the table fenced_fences has no transactions: convert it to InnoDB"
     } else {
-        let xid = format!("'fenced.{:032x}'", lock_core::runtime::tokio().random());
+        let xid = super::guard::new_xid();
         let trial = format!("XA START {xid}; XA END {xid}; XA ROLLBACK {xid}");
         let lacks = |error: Error| error.context("the guard needs XA transactions");
         return MySql::run(connection, trial).await.map(drop).map_err(lacks);

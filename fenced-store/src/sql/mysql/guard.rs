@@ -43,8 +43,7 @@ impl Guard {
             [site.grant_mark(namespace, name, Some(token.grant())), site.name_mark(namespace, name)]
         };
         let marks = access.tokens.iter().filter(|_| !access.read_only).flat_map(marks).collect();
-        let xid = format!("'fenced.{:032x}'", lock_core::runtime::tokio().random());
-        Self { site: site.clone(), xid, marks }
+        Self { site: site.clone(), xid: new_xid(), marks }
     }
 
     pub(super) async fn enter(
@@ -132,6 +131,11 @@ impl Guard {
         let release = |mark| format!("@fenced_released = RELEASE_LOCK({mark})");
         format!("SET {}", list(self.marks.iter().rev(), ", ", release))
     }
+}
+
+/// A literal for the id of one of the guard's XA transactions.
+pub(super) fn new_xid() -> String {
+    format!("'fenced.{:032x}'", lock_core::runtime::tokio().random())
 }
 
 /// Runs statements that leave a transaction open, and has sqlx count it.

@@ -87,9 +87,9 @@ impl Drop for Flight<'_> {
 }
 
 /// Returns the entry's key, unless the lease does not know it.
-fn prepare(shared: &Shared, Op { action, name, grant, .. }: &Op) -> Option<String> {
+fn prepare(shared: &Shared, op @ Op { name, grant, .. }: &Op) -> Option<String> {
     let mut state = shared.state.lock();
-    if matches!(action, Action::Join | Action::Try) {
+    if op.creates() {
         state.keys.occupy(name, *grant);
     } else if let Some(waiters) = state.waiting.get_mut(name) {
         // The watch must not grant one number while a check settles on another.

@@ -105,10 +105,10 @@ impl Table {
     }
 
     /// Takes the reply to an op.
-    pub fn apply(&mut self, &Op { action, ref name, grant, .. }: &Op, reply: Reply) {
-        let creating = matches!(action, Action::Join | Action::Try);
+    pub fn apply(&mut self, op: &Op, reply: Reply) {
+        let &Op { action, ref name, grant, .. } = op;
         self.answers += u64::from(!matches!(reply, Reply::Failed(_) | Reply::Again));
-        let transition = match (reply, creating) {
+        let transition = match (reply, op.creates()) {
             (Reply::Granted(number), _) => self.advance(grant, Event::Granted(number), None),
             (Reply::Waiting { recheck }, _) => self.queued(name, grant, recheck.max(MIN_RECHECK)),
             (Reply::Absent, _) => self.advance(grant, Event::Absent, None),
@@ -202,9 +202,9 @@ impl Table {
                 && let Some(action) = pending.take()
             {
                 entry.advance(Event::Send, None);
-                let creating = matches!(action, Action::Join | Action::Try);
-                let label = entry.label.as_ref().filter(|_| creating).cloned();
-                return Some(Op::new(action, name, grant).with_label(label));
+                let op = Op::new(action, name, grant);
+                let label = entry.label.as_ref().filter(|_| op.creates()).cloned();
+                return Some(op.with_label(label));
             }
         }
         self.outbox.resume(&name);
