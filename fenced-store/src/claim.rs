@@ -38,6 +38,8 @@ pub struct Claim<DB: Database> {
     pub(crate) store: Store<DB>,
     /// Not empty, of one namespace, sorted by name.
     tokens: Vec<Token>,
+    /// How many transactions are known to have committed under each token.
+    pub(crate) commits: Vec<u64>,
     pub(crate) journal: Journal,
     /// Completes when its locks are lost, if it was made together with them.
     pub(crate) loss: Option<Shared<BoxFuture<'static, ()>>>,
@@ -63,7 +65,7 @@ impl<DB: Database> Claim<DB> {
                 return Err(Error::invalid(format!("two different tokens for {:?}", a.name())));
             }
         }
-        Ok(Self { store, tokens, journal: Journal::default(), loss: None })
+        Ok(Self { store, commits: vec![0; tokens.len()], tokens, journal: Journal::default(), loss: None })
     }
 
     /// The claimed tokens, in byte order of their names.
@@ -133,8 +135,8 @@ impl<DB: Database> Claim<DB> {
         read_only: bool,
         isolation: Option<Isolation>,
     ) -> Result<Access<'_>> {
-        let commits = self.journal.commits_unless_stale()?;
-        Ok(Access { tokens: &self.tokens, read_only, isolation, commits })
+        self.journal.unless_stale()?;
+        Ok(Access { tokens: &self.tokens, read_only, isolation, commits: &self.commits })
     }
 
     pub(crate) async fn enter(

@@ -19,8 +19,8 @@ pub(crate) struct Journal(Arc<Mutex<Entries>>);
 
 #[derive(Default)]
 struct Entries {
-    /// How many transactions are known to have committed.
-    commits: u64,
+    /// Whether any transaction is known to have committed.
+    committed: bool,
     /// Whether a commit was sent and its future has not finished. It may have been dropped.
     committing: bool,
     /// Whether the latest commit may still be on its way.
@@ -54,7 +54,7 @@ impl Entries {
 }
 
 impl Journal {
-    pub fn commits_unless_stale(&self) -> Result<u64> {
+    pub fn unless_stale(&self) -> Result<()> {
         let mut entries = self.0.lock();
         entries.note_cancelled_commit();
         match entries.stale.clone() {
@@ -62,7 +62,7 @@ impl Journal {
                 (entries.failure, entries.shut_out) = (Some(stale.clone()), true);
                 Err(stale)
             }
-            None => Ok(entries.commits),
+            None => Ok(()),
         }
     }
 
@@ -90,7 +90,7 @@ impl Journal {
         entries.unsettled =
             outcome.as_ref().is_err_and(|it| it.kind() == ErrorKind::OutcomeUnknown);
         match outcome {
-            Ok(_) => entries.commits += 1,
+            Ok(_) => entries.committed = true,
             Err(error) => entries.failed(error),
         }
     }
@@ -113,7 +113,7 @@ impl Journal {
     #[cfg(feature = "tower")]
     pub fn has_written(&self) -> bool {
         let entries = self.0.lock();
-        entries.committing || entries.unknown || entries.commits > 0
+        entries.committing || entries.unknown || entries.committed
     }
 
     /// Once the work has returned: what had befallen the read or transaction that it dropped.

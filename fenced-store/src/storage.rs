@@ -101,14 +101,20 @@ pub struct Access<'a> {
     pub read_only: bool,
     /// The level of a transaction, unless it is the default.
     pub isolation: Option<Isolation>,
-    /// How many transactions the claim has committed. A store that has fewer has lost some.
-    pub commits: u64,
+    /// How many transactions have committed under each token, or nothing if none has under any.
+    pub commits: &'a [u64],
 }
 
 impl<'a> Access<'a> {
     /// A claim's first transaction.
     pub fn new(tokens: &'a [Token], isolation: Option<Isolation>) -> Self {
-        Self { tokens, read_only: false, isolation, commits: 0 }
+        Self { tokens, read_only: false, isolation, commits: &[] }
+    }
+
+    /// Each token, and how many transactions have committed under it. A store that has fewer has
+    /// lost some.
+    pub fn each(self) -> impl Iterator<Item = (&'a Token, u64)> + Clone {
+        self.tokens.iter().zip(self.commits.iter().copied().chain(std::iter::repeat(0)))
     }
 }
 
@@ -134,7 +140,7 @@ pub struct Protection<'a> {
 #[async_trait]
 pub trait Storage<DB: Database>: Send + Sync + 'static {
     /// Makes each move that its fence [admits](Fence::admits), durably, and returns the fences as
-    /// they then stand. The names are sorted and distinct.
+    /// they then stand. The names are sorted and distinct, and at most [`Name::MAX_PER_CALL`].
     ///
     /// A fence cannot move while a guarded transaction is open on it. Leave it as it is, without
     /// holding up the others; if `wait` is set, queue for it for up to about a second first.

@@ -49,7 +49,7 @@ impl<DB: Database> Transaction<'_, DB> {
 
 impl<DB: Database> Claim<DB> {
     /// Bounds a commit, and keeps the journal of it.
-    pub(crate) async fn commit<T>(&self, commit: impl Future<Output = Result<T>>) -> Result<T> {
+    pub(crate) async fn commit<T>(&mut self, commit: impl Future<Output = Result<T>>) -> Result<T> {
         let runtime = self.store.runtime.clone();
         self.journal.committing();
         let sent = Commit::start();
@@ -59,6 +59,9 @@ impl<DB: Database> Claim<DB> {
         });
         sent.end(committed.as_ref().err());
         self.journal.committed(&committed);
+        if committed.is_ok() {
+            self.commits.iter_mut().for_each(|commits| *commits += 1);
+        }
         // To its victim, an eviction looks like a lost connection.
         if committed.as_ref().is_err_and(|error| error.kind() == ErrorKind::Unavailable)
             && let Some(Ok(Some(rejection))) =

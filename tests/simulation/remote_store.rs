@@ -63,7 +63,7 @@ impl Storage<MemoryDb> for RemoteStore {
     }
 
     async fn enter(&self, access: Access<'_>) -> Result<Option<Box<dyn Open<MemoryDb>>>> {
-        let Access { read_only, isolation, commits, .. } = access;
+        let (Access { read_only, isolation, .. }, commits) = (access, access.commits.to_vec());
         let (db, world, tokens) =
             (self.server.clone(), self.link.world.clone(), access.tokens.to_vec());
         let unguarded = read_only && self.guard == Guard::UnguardedRead;
@@ -80,7 +80,7 @@ impl Storage<MemoryDb> for RemoteStore {
                 return Err(Error::unavailable("the server is a standby"));
             }
             let mut access = Access::new(&tokens, isolation);
-            (access.read_only, access.commits) = (read_only, commits);
+            (access.read_only, access.commits) = (read_only, &commits);
             db.enter(access).await
         };
         let step = if read_only { Step::Read } else { Step::Begin };

@@ -119,6 +119,7 @@ impl<DB: Dialect> SqlStorage<DB> {
     /// A server that is started on an older copy of its own files looks just as it did. Only the
     /// holder knows that it had committed more.
     async fn has_lost_commits(&self, Access { tokens, commits, .. }: Access<'_>) -> Result<bool> {
+        let commits = commits.iter().copied().min().unwrap_or(0);
         if commits == 0 || DB::INCARNATION.is_none() {
             return Ok(false);
         }

@@ -116,6 +116,15 @@ pub trait Lease: Send + Sync + 'static {
     /// per renewal period, to notice removed entries and to release those that landed late.
     async fn entries(&self) -> LeaseResult<Vec<(Name, GrantId)>>;
 
+    /// Those of `held`, which are this lease's grants, that have a live entry waiting behind them.
+    /// It writes nothing, and its round trips do not grow with `held`, which can be thousands.
+    ///
+    /// The client asks about the grants whose holders await [`Guard::wanted`](crate::Guard::wanted),
+    /// every 10 to 250 ms. The default, `None`, makes it [inspect](Backend::inspect) each name.
+    async fn wanted(&self, _held: &[(Name, GrantId)]) -> LeaseResult<Option<Vec<GrantId>>> {
+        Ok(None)
+    }
+
     /// Ends the lease, removes its entries, and lets their successors proceed.
     async fn close(&self) -> LeaseResult<()>;
 }

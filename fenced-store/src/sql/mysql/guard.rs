@@ -52,6 +52,7 @@ impl Guard {
         Access { tokens, read_only, isolation, commits }: Access<'_>,
     ) -> Result<bool> {
         let (site, preamble) = (&self.site, MySql::preamble(&self.site)?);
+        let commits = commits.iter().min().unwrap_or(&0);
         let here = format!("incarnation = @fenced_incarnation AND commits >= {commits}");
         let all_current = format!(
             "(SELECT COUNT(*) FROM {site}.fenced_fences WHERE ({}) AND {here}) = {}",

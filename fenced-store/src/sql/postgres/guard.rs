@@ -124,6 +124,7 @@ pub fn admission(
     Access { tokens, read_only, commits, .. }: Access<'_>,
 ) -> Result<String> {
     let first = tokens.first().ok_or_else(|| Error::invalid("there is no token to enter with"))?;
+    let commits = commits.iter().min().unwrap_or(&0);
     let admit = format!(
         "SELECT {site}.fenced_admit('{}', ARRAY[{}], ARRAY[{}]::bigint[], ARRAY[{}], {commits}, {})",
         first.namespace(),
