@@ -1,5 +1,6 @@
 use std::fmt;
 use std::sync::Arc;
+use std::time::Duration;
 
 use futures_util::future::{join_all, select_all};
 
@@ -32,6 +33,23 @@ impl Guard {
     /// lock, and is cancel-safe.
     pub fn lost(&self) -> impl Future<Output = ()> + Send + use<> {
         self.0.lost()
+    }
+
+    /// Completes when someone else is waiting for the lock, in this process or another. Use it to
+    /// keep a lock for as long as that costs no one anything.
+    ///
+    /// While the future is awaited the server is asked every 10 ms at first, and every 250 ms after
+    /// 8 s. A `try_lock` or an unfair waiter joins no queue, and goes unnoticed. It never completes
+    /// once the grant is over, so await [`lost`](Self::lost) beside it. The future does not borrow
+    /// the guard or keep the lock, and is cancel-safe.
+    pub fn wanted(&self) -> impl Future<Output = ()> + Send + use<> {
+        self.0.grants[0].wanted()
+    }
+
+    /// How long after it was granted the lock ends by itself, if it does: its `max_hold`, or with
+    /// no watchdog its TTL.
+    pub fn max_hold(&self) -> Option<Duration> {
+        self.0.grants[0].max_hold()
     }
 
     /// Releases the lock and waits until the server has confirmed it. A lock that was already lost
@@ -69,6 +87,12 @@ impl GuardSet {
     pub fn lost(&self) -> impl Future<Output = ()> + Send + use<> {
         let ends = select_all(self.grants.iter().map(|grant| Box::pin(grant.ended())));
         async { drop(ends.await) }
+    }
+
+    /// Completes when someone is waiting for any of the locks; see [`Guard::wanted`].
+    pub fn wanted(&self) -> impl Future<Output = ()> + Send + use<> {
+        let wants = select_all(self.grants.iter().map(|grant| Box::pin(grant.wanted())));
+        async { drop(wants.await) }
     }
 
     /// Releases every lock; see [`Guard::release`].

@@ -2,7 +2,7 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::client::{CallOptions, Client, Wait};
+use crate::client::{CallOptions, Client, OnWait, Wait};
 use crate::runtime::Runtime;
 use crate::{Builder, Guard, GuardSet, LocksAdmin, Name, Namespace, Owner, Result, Source, Token};
 
@@ -79,6 +79,17 @@ impl Locks {
         self.acquire([name], Wait::Forever).await.map(Guard)
     }
 
+    /// Like [`lock`](Self::lock), and calls `on_wait` once if the server says that it has to wait.
+    pub async fn lock_noting_wait(
+        &self,
+        name: &Name,
+        on_wait: impl FnOnce() + Send,
+    ) -> Result<Guard> {
+        let (names, on_wait) = (std::slice::from_ref(name), OnWait::new(on_wait));
+        let grants = self.client.acquire(names, Wait::Forever, &self.options, on_wait).await?;
+        Ok(Guard(GuardSet::new(grants)))
+    }
+
     /// Takes `name` if no one holds it or waits for it.
     pub async fn try_lock(&self, name: impl AsRef<str>) -> Result<Guard> {
         self.acquire([name], Wait::No).await.map(Guard)
@@ -90,8 +101,11 @@ impl Locks {
         self.acquire([name], Wait::at_most(timeout)).await.map(Guard)
     }
 
-    /// Waits for all of `names`. They are taken in byte order, so calls cannot deadlock each other.
-    /// A repeated name counts once.
+    /// Waits for all of `names`. A repeated name counts once.
+    ///
+    /// It joins all their queues together, so a set that others hold takes a few round trips. While
+    /// it waits for one name it keeps those before it in byte order, and any after it for 50 ms at
+    /// most. So calls cannot deadlock each other.
     pub fn lock_all(
         &self,
         names: impl IntoIterator<Item = impl AsRef<str>>,
@@ -168,7 +182,10 @@ impl Locks {
         wait: Wait,
     ) -> impl Future<Output = Result<GuardSet>> + Send {
         let names = Name::sorted(names);
-        async move { self.client.acquire(&names?, wait, &self.options).await.map(GuardSet::new) }
+        async move {
+            let grants = self.client.acquire(&names?, wait, &self.options, OnWait::default()).await;
+            grants.map(GuardSet::new)
+        }
     }
 }
 

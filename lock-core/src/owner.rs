@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 
-use crate::client::{CallOptions, Client, Grant, NameMutexes, Wait, busy};
+use crate::client::{CallOptions, Client, Grant, NameMutexes, OnWait, Wait, busy};
 use crate::{Error, ErrorKind, Guard, GuardSet, Name, Result};
 
 /// An identity that may take a lock that it already holds. Async code has no thread to play that
@@ -146,7 +146,7 @@ impl Owner {
         }
         still_held(&held)?;
         if !new.is_empty() {
-            let fresh = client.acquire(&new, left(), options).await?;
+            let fresh = client.acquire(&new, left(), options, OnWait::default()).await?;
             still_held(&held)?;
             let mut grants = grants.lock();
             // Only once the map has doubled, or taking many locks would take quadratic time.

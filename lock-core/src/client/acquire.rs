@@ -24,6 +24,19 @@ const RETRY_LIMIT: Duration = Duration::from_secs(5);
 
 const MAX_UNFAIR_POLL: Duration = Duration::from_millis(32);
 
+/// How long a call that waits for one name stays in the queues of the names after it.
+const OUT_OF_ORDER: Duration = Duration::from_millis(50);
+
+/// What to call when a name first turns out to be someone else's.
+#[derive(Default)]
+pub(crate) struct OnWait<'a>(Option<Box<dyn FnOnce() + Send + 'a>>);
+
+impl<'a> OnWait<'a> {
+    pub fn new(call: impl FnOnce() + Send + 'a) -> Self {
+        Self(Some(Box::new(call)))
+    }
+}
+
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Wait {
     No,
@@ -73,10 +86,12 @@ impl Client {
         names: &[Name],
         wait: Wait,
         options: &CallOptions,
+        on_wait: OnWait<'_>,
     ) -> Result<Vec<Arc<Grant>>> {
         options.check()?;
         let started = self.runtime.now();
-        let call = Call { client: self, names, wait, options, contended: false, outage: None };
+        let call =
+            Call { client: self, names, wait, options, on_wait, contended: false, outage: None };
         let grants = call.run().instrument(tracing::debug_span!("lock.wait", ?names)).await;
         let outcome = grants.as_ref().map_or_else(|error| error.kind().as_str(), |_| "granted");
         metrics::histogram!("fenced_lock_wait_seconds", "outcome" => outcome)
@@ -86,11 +101,12 @@ impl Client {
 }
 
 /// One caller's wait.
-struct Call<'a> {
+struct Call<'a, 'w> {
     client: &'a Arc<Client>,
     names: &'a [Name],
     wait: Wait,
     options: &'a CallOptions,
+    on_wait: OnWait<'w>,
     /// Whether the server has ever said that someone else has a name.
     contended: bool,
     /// Since when every request has failed, and the latest error.
@@ -100,7 +116,7 @@ struct Call<'a> {
 /// An entry that holds its lock, and its token number.
 type Won = (OwnedEntry, i64);
 
-impl Call<'_> {
+impl Call<'_, '_> {
     async fn run(mut self) -> Result<Vec<Arc<Grant>>> {
         let client = self.client;
         let limit = if self.wait == Wait::No { REQUEST_TIMEOUT } else { self.wait.limit() };
@@ -154,47 +170,91 @@ impl Call<'_> {
     /// Takes every name on one lease. `None` means that a call that does not wait was refused.
     async fn take_all(&mut self) -> Result<Option<Vec<Won>>> {
         let session = self.client.session().await?;
-        let mut won = Vec::with_capacity(self.names.len());
-
-        // Free names can be had in one exchange. Those past a refusal are given back. Otherwise:
-        // A is refused "a" and keeps "b", while B has "a" and waits for "b", and neither ever ends.
-        if self.names.len() > 1 || self.wait == Wait::No {
-            let tries = self.names.iter().map(|name| self.create(&session, name, Action::Try));
-            for owned in tries.collect::<Vec<_>>() {
-                match self.wait_for(owned).await? {
-                    Some(granted) => won.push(granted),
-                    None if self.wait == Wait::No => return Ok(None),
-                    None => break,
-                }
-            }
-        }
-        for name in &self.names[won.len()..] {
-            won.push(match self.options.fair {
-                true => self
-                    .wait_for(self.create(&session, name, Action::Join))
-                    .await?
-                    .ok_or_else(lapsed)?,
-                false => self.poll_for(&session, name).await?,
-            });
+        let won = match self.wait != Wait::No && self.options.fair {
+            true => self.queue_for_all(&session).await?,
+            false => self.try_for_all(&session).await?,
+        };
+        if won.len() < self.names.len() {
+            return Ok(None);
         }
         if won.iter().all(|(owned, _)| owned.is_held()) { Ok(Some(won)) } else { Err(lapsed()) }
     }
 
-    /// Polls for `name` without joining its queue.
+    /// Joins every queue at once, and takes the grants in order.
+    ///
+    /// A has "a" and waits for "b", while B has "b" and waits for "a". That ends because B leaves
+    /// the queues past the name that it waits for. It does so only after a while, since the usual
+    /// reason to wait is one holder of the whole set, who then hands it over in one exchange.
+    async fn queue_for_all(&mut self, session: &Arc<Session>) -> Result<Vec<Won>> {
+        let names = self.names;
+        let mut entries: Vec<Option<OwnedEntry>> = names.iter().map(|_| None).collect();
+        let (mut won, mut has_waited) = (Vec::with_capacity(names.len()), false);
+        for at in 0..names.len() {
+            if entries[at].is_none() {
+                for (entry, name) in entries.iter_mut().zip(names).skip(at) {
+                    entry.get_or_insert_with(|| self.create(session, name, Action::Join));
+                }
+            }
+            let (own, later) = entries[at..].split_first_mut().ok_or_else(lapsed)?;
+            let own = own.take().ok_or_else(lapsed)?;
+            let mut number = None;
+            if !later.is_empty() {
+                own.entry.until(|state| !matches!(state, State::Unsent | State::Sent)).await;
+                if own.entry.state().waits() && !std::mem::replace(&mut has_waited, true) {
+                    // These were free, so they are likely to be free later.
+                    later.iter_mut().for_each(|it| drop(it.take_if(|it| it.is_held())));
+                }
+                number = session.runtime.timeout(OUT_OF_ORDER, self.wait_for(&own, later)).await;
+            }
+            let number = match number {
+                Some(number) => number,
+                None => {
+                    later.fill_with(|| None);
+                    self.wait_for(&own, &[]).await
+                }
+            };
+            won.push((own, number?.ok_or_else(lapsed)?));
+        }
+        Ok(won)
+    }
+
+    /// Tries all the names together. Those past a refusal are given back, and tried together again
+    /// once that name is won. A call that does not wait stops at the refusal.
+    async fn try_for_all(&mut self, session: &Arc<Session>) -> Result<Vec<Won>> {
+        let names = self.names;
+        let mut won = Vec::with_capacity(names.len());
+        loop {
+            let tries =
+                names[won.len()..].iter().map(|name| self.create(session, name, Action::Try));
+            for owned in tries.collect::<Vec<_>>() {
+                let Some(number) = self.wait_for(&owned, &[]).await? else { break };
+                won.push((owned, number));
+            }
+            match names.get(won.len()).filter(|_| self.wait != Wait::No) {
+                Some(refused) => won.push(self.poll_for(session, refused).await?),
+                None => return Ok(won),
+            }
+        }
+    }
+
+    /// Polls for `name`, which was just refused, without joining its queue.
     async fn poll_for(&mut self, session: &Arc<Session>, name: &Name) -> Result<Won> {
         let client = self.client;
-        let mut poller = None;
+        let _poller = client.polling.lock(name).await;
         let mut refusals = 0_u32;
         loop {
-            if let Some(won) = self.wait_for(self.create(session, name, Action::Try)).await? {
-                return Ok(won);
-            }
-            if poller.is_none() {
-                poller = Some(client.polling.lock(name).await);
-            }
             client.runtime.back_off(refusals, MAX_UNFAIR_POLL).await;
+            let owned = self.create(session, name, Action::Try);
+            if let Some(number) = self.wait_for(&owned, &[]).await? {
+                return Ok((owned, number));
+            }
             refusals = refusals.saturating_add(1);
         }
+    }
+
+    fn note_contention(&mut self) {
+        (self.contended, self.outage) = (true, None);
+        self.on_wait.0.take().into_iter().for_each(|call| call());
     }
 
     fn create(&self, session: &Arc<Session>, name: &Name, action: Action) -> OwnedEntry {
@@ -202,15 +262,19 @@ impl Call<'_> {
     }
 
     /// Waits for an entry to be granted. `None` means that the server does not have it.
-    async fn wait_for(&mut self, owned: OwnedEntry) -> Result<Option<Won>> {
-        let OwnedEntry { session, entry } = &owned;
+    /// Whenever it polls, it asks about the waiters among `later` too.
+    async fn wait_for(
+        &mut self,
+        OwnedEntry { session, entry }: &OwnedEntry,
+        later: &[Option<OwnedEntry>],
+    ) -> Result<Option<i64>> {
         let number = loop {
             let (state, changed) = entry.watch();
             let recheck = match state {
                 State::Unsent | State::Sent => None,
                 State::Held(number) | State::Confirming(number) => break number,
                 State::Waiting { recheck } => {
-                    (self.contended, self.outage) = (true, None);
+                    self.note_contention();
                     recheck
                 }
                 State::Abandoned | State::Releasing | State::Gone => {
@@ -220,7 +284,7 @@ impl Call<'_> {
                     if !session.is_live() {
                         return Err(lapsed());
                     }
-                    (self.contended, self.outage) = (true, None);
+                    self.note_contention();
                     return Ok(None);
                 }
             };
@@ -228,12 +292,15 @@ impl Call<'_> {
                 None => changed.await,
                 Some(recheck) => {
                     if session.runtime.timeout(recheck, changed).await.is_none() {
-                        session.update(|table| table.check(entry.grant));
+                        let later = later.iter().flatten().map(|owned| &owned.entry);
+                        let waiters =
+                            [entry].into_iter().chain(later).filter(|it| it.state().waits());
+                        session.update(|table| waiters.for_each(|it| table.check(it.grant)));
                     }
                 }
             }
         };
-        Ok(Some((owned, number)))
+        Ok(Some(number))
     }
 }
 

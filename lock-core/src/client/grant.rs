@@ -78,6 +78,15 @@ impl Grant {
         async move { entry.until(|state| !state.holds()).await }
     }
 
+    pub fn wanted(&self) -> impl Future<Output = ()> + Send + use<> {
+        let (session, entry) = (self.owned.session.clone(), self.owned.entry.clone());
+        async move { session.inquiries.ask(entry, session.runtime.now()).await }
+    }
+
+    pub fn max_hold(&self) -> Option<Duration> {
+        Some(self.max_hold).filter(|max_hold| *max_hold != Duration::MAX)
+    }
+
     pub async fn release(self) -> Result<()> {
         let OwnedEntry { session, entry } = &self.owned;
         self.owned.abandon();

@@ -8,6 +8,7 @@
 mod acquire;
 mod entry;
 mod grant;
+mod inquiries;
 mod mutexes;
 mod owned;
 mod pump;
@@ -20,7 +21,7 @@ mod table;
 mod task;
 mod watchdog;
 
-pub(crate) use self::acquire::{Wait, busy};
+pub(crate) use self::acquire::{OnWait, Wait, busy};
 pub(crate) use self::grant::Grant;
 pub(crate) use self::mutexes::NameMutexes;
 pub(crate) use self::request::within;

@@ -7,6 +7,7 @@ use parking_lot::Mutex;
 use tokio::sync::Notify;
 use tokio_util::sync::CancellationToken;
 
+use super::inquiries::Inquiries;
 use super::request::silent;
 use super::table::Table;
 use crate::backend::{LeaseResult, Recipient};
@@ -23,6 +24,7 @@ pub(crate) struct Session {
     pub(super) needs_reconcile: Notify,
     /// The server has said that the lease is gone.
     pub(super) revoked: Notify,
+    pub(super) inquiries: Inquiries,
     validity: Mutex<Validity>,
     /// The lease's task has ended. It also ends the back end's tasks.
     pub(super) finished: CancellationToken,
@@ -50,6 +52,7 @@ impl Session {
             work: Notify::new(),
             needs_reconcile: Notify::new(),
             revoked: Notify::new(),
+            inquiries: Inquiries::default(),
             validity: Mutex::default(),
             finished: CancellationToken::new(),
         })

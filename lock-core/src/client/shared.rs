@@ -75,7 +75,7 @@ impl Client {
             match task::open(&*backend, runtime, settings).await {
                 Ok((session, lease)) => {
                     drop(opened.send(Ok(session.clone())));
-                    task::run(&session, lease, closed).await;
+                    task::run(&session, &*backend, lease, closed).await;
                 }
                 Err(error) => drop(opened.send(Err(error))),
             }

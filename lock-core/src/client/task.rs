@@ -9,7 +9,7 @@ use super::entry::report_loss;
 use super::request::within;
 use super::session::{Session, Validity};
 use super::settings::Settings;
-use super::{pump, watchdog};
+use super::{inquiries, pump, watchdog};
 use crate::backend::{Backend, Lease, LeaseError, Notifier, Tasks, Terms};
 use crate::runtime::Runtime;
 use crate::timeouts::{self, MAX_BACK_OFF, REQUEST_TIMEOUT};
@@ -46,7 +46,12 @@ pub(super) async fn open(
 }
 
 /// Serves the lease until it is lost or the client closes, and then clears it off the server.
-pub(super) async fn run(session: &Session, lease: Box<dyn Lease>, closed: CancellationToken) {
+pub(super) async fn run(
+    session: &Session,
+    backend: &dyn Backend,
+    lease: Box<dyn Lease>,
+    closed: CancellationToken,
+) {
     let _finished = session.finished.clone().drop_guard();
     let mut ending = Ending { session, loss: Some("aborted") };
     ending.loss = tokio::select! {
@@ -57,6 +62,7 @@ pub(super) async fn run(session: &Session, lease: Box<dyn Lease>, closed: Cancel
         () = watchdog::renew(session, &*lease) => Some("revoked"),
         () = watchdog::reconcile(session, &*lease) => Some("revoked"),
         () = pump::run(session, &*lease) => Some("revoked"),
+        () = inquiries::run(session, backend, &*lease) => Some("revoked"),
     };
     // Before the close. Otherwise: the close lets B be granted, and A's guard still says "held".
     drop(ending);

@@ -156,6 +156,11 @@ impl Lease for MemoryLease {
         self.backend.queues().entries(self.id)
     }
 
+    async fn wanted(&self, held: &[(Name, GrantId)]) -> LeaseResult<Option<Vec<GrantId>>> {
+        let queues = self.backend.queues();
+        Ok(Some(held.iter().filter(|(name, _)| queues.has_waiter(name)).map(|it| it.1).collect()))
+    }
+
     async fn close(&self) -> LeaseResult<()> {
         self.backend.queues().close(self.id);
         Ok(())

@@ -54,6 +54,10 @@ impl Queues {
         Ok(mine.map(|(name, entry)| (name.clone(), entry.grant)).collect())
     }
 
+    pub fn has_waiter(&self, name: &Name) -> bool {
+        self.queues.get(name).is_some_and(|queue| queue.len() > 1)
+    }
+
     pub fn inspect(&self, scope: Scope<'_>) -> Vec<Entry> {
         let describe = |(name, entry): (&Name, &Queued)| {
             Some(Entry {

@@ -13,7 +13,7 @@ use super::error::{of_lease, parse};
 use super::listener::Listener;
 use super::primary::Primary;
 use super::runner::Runner;
-use super::scripts::{ENTRIES, EXCHANGE, OPEN, RENEW};
+use super::scripts::{ENTRIES, EXCHANGE, OPEN, RENEW, WANTED};
 use crate::backend::{Action, Lease, LeaseResult, Limits, Op, Reply, Terms, poll};
 use crate::{GrantId, Holder, Name, Result};
 
@@ -130,6 +130,13 @@ impl Lease for RedisLease {
             }
             cursor = next;
         }
+    }
+
+    async fn wanted(&self, held: &[(Name, GrantId)]) -> LeaseResult<Option<Vec<GrantId>>> {
+        let names: Vec<_> = held.iter().map(|(name, _)| name.as_str()).collect();
+        let places: Vec<usize> =
+            self.work.run(&WANTED, (&self.id, &names)).await.map_err(of_lease)?;
+        Ok(Some(places.into_iter().filter_map(|place| Some(held.get(place)?.1)).collect()))
     }
 
     async fn close(&self) -> LeaseResult<()> {

@@ -30,6 +30,7 @@ scripts! {
     REMOVE = "lua/remove.lua";
     RENEW = "lua/renew.lua";
     SWEEP = "lua/sweep.lua";
+    WANTED = "lua/wanted.lua";
 }
 
 /// What a script takes in place of a lease id when it is about none.

@@ -6,7 +6,7 @@ use super::classify;
 use super::layout::{self, Node};
 use super::session::{self, Session};
 use crate::backend::{Entry, Scope};
-use crate::{Name, Result};
+use crate::{GrantId, Name, Result};
 
 /// The most paths in one read. Long ones then still fit the megabyte that a server accepts.
 const PAGE: usize = 512;
@@ -26,6 +26,25 @@ pub(super) async fn entries(session: &Session, scope: Scope<'_>) -> Result<Vec<E
         }
     }
     Ok(found)
+}
+
+/// Those of `held` whose queue has more than its holder. A queue's own node has the count, so a
+/// long one costs no more than a short one.
+pub(super) async fn wanted(session: &Session, held: &[(Name, GrantId)]) -> Result<Vec<GrantId>> {
+    let mut wanted = Vec::new();
+    for page in held.chunks(PAGE) {
+        let mut read = session.client.new_multi_reader();
+        for (name, _) in page {
+            read.add_get_data(&session.layout.queue(name)).map_err(classify)?;
+        }
+        let mut answers = read.commit().await.map_err(classify)?.into_iter();
+        for (_, grant) in page {
+            if session::data(answers.next())?.is_some_and(|(_, stat)| stat.num_children > 1) {
+                wanted.push(*grant);
+            }
+        }
+    }
+    Ok(wanted)
 }
 
 async fn list<'a>(session: &Session, names: &'a [Name]) -> Result<Vec<(&'a Name, Node)>> {

@@ -14,7 +14,7 @@ use super::dialer::Dialer;
 use super::layout::{Node, Stem};
 use super::ledger::{Ledger, OwnEntry, Progress};
 use super::session::{BATCH, Session};
-use super::{is_session_over, of_lease};
+use super::{inspect, is_session_over, of_lease};
 use crate::backend::{Lease, LeaseError, LeaseResult, Limits, Notifier, Op, Reply, Tasks, Terms};
 use crate::{Error, ErrorKind, GrantId, Holder, Name, Namespace, Result};
 
@@ -191,6 +191,11 @@ impl Lease for ZooKeeperLease {
             all.extend(entries.into_iter().map(|(name, node)| (name, node.stem.grant)));
         }
         Ok(all)
+    }
+
+    async fn wanted(&self, held: &[(Name, GrantId)]) -> LeaseResult<Option<Vec<GrantId>>> {
+        let session = self.session_for(&[]).await?;
+        inspect::wanted(&session, held).await.map(Some).map_err(of_lease)
     }
 
     /// Ending the sessions alone would leave the empty queues to the server's slow reaper. The

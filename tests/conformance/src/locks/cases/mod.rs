@@ -24,6 +24,7 @@ mod owners;
 mod per_call;
 mod queueing;
 mod steps;
+mod wanting;
 
 /// The slow ones come first, so that a runner with few threads does not end on them.
 pub const ALL: &[&[super::Case]] = &[
@@ -33,6 +34,7 @@ pub const ALL: &[&[super::Case]] = &[
     leftovers::CASES,
     exclusion::CASES,
     queueing::CASES,
+    wanting::CASES,
     per_call::CASES,
     owners::CASES,
     names::CASES,

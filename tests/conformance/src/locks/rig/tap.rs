@@ -47,6 +47,8 @@ pub struct Counts {
     pub leases: usize,
     pub renewals: usize,
     pub ops: usize,
+    /// The exchanges with a `Join` or a `Try` in them.
+    pub creations: usize,
 }
 
 impl Tap {
@@ -118,6 +120,7 @@ impl Tap {
         let mut sprung = None;
         self.0.send_modify(|state| {
             state.counts.ops += ops.len();
+            state.counts.creations += usize::from(ops.iter().any(Op::creates));
             sprung = state.trap.take_if(|trap| ops.iter().any(|op| op.action == trap.action));
             if sprung.is_some() {
                 state.caught = ops.to_vec();
@@ -203,6 +206,10 @@ impl Lease for Tapped<dyn Lease> {
 
     async fn entries(&self) -> LeaseResult<Vec<(Name, GrantId)>> {
         self.tap.pass(self.inner.entries()).await
+    }
+
+    async fn wanted(&self, held: &[(Name, GrantId)]) -> LeaseResult<Option<Vec<GrantId>>> {
+        self.tap.pass(self.inner.wanted(held)).await
     }
 
     async fn close(&self) -> LeaseResult<()> {
