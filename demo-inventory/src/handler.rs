@@ -12,7 +12,7 @@ use crate::model::{Outcome, Pause, Request};
 use crate::rules::{self, Books, Wanted};
 use crate::tables::{Dialect, Records, Tables};
 
-/// Works through a batch of requests that take the same locks.
+/// Works through a batch of requests, whichever locks each takes.
 pub(crate) struct BatchHandler<DB: Dialect> {
     pub tables: Tables<DB>,
     pub guard: Guard,
@@ -22,6 +22,8 @@ pub(crate) struct BatchHandler<DB: Dialect> {
 impl<DB: Dialect> Handler<DB> for BatchHandler<DB> {
     type Request = Request;
     type Reply = Outcome;
+
+    const MIXED: bool = true;
 
     /// One transaction would do for rules this quick. There are two because that is the shape of
     /// work that needs a lock: between them it may compute, call out, or be paused for any time.

@@ -25,12 +25,19 @@ const ATTEMPTS: u32 = 8;
 pub trait Executor: Send + Sync + 'static {
     /// Returns the request's outcome once that is committed. If cancelled, it may still commit.
     async fn execute(&self, request: Request) -> Result<Outcome>;
+
+    /// Waits for the requests that it has taken, and takes no more.
+    async fn drain(&self) {}
 }
 
 #[async_trait]
 impl<DB: Dialect> Executor for Batcher<DB, BatchHandler<DB>> {
     async fn execute(&self, request: Request) -> Result<Outcome> {
         self.submit(request.command.locks(), request).await
+    }
+
+    async fn drain(&self) {
+        self.close().await;
     }
 }
 
@@ -130,6 +137,12 @@ impl Service {
         let nothing = Wanted::default();
         tokio::try_join!(self.records().find(&nothing), self.locks().admin().status("readyz"))
             .map(drop)
+    }
+
+    /// Refuses new requests, and waits for those under way, even if their clients have hung up.
+    /// Cancel-safe.
+    pub async fn drain(&self) {
+        self.0.executor.drain().await;
     }
 
     /// Releases every lock, so that no other instance has to wait out the TTL. If cancelled, it

@@ -5,7 +5,7 @@ use lock_core::{Name, Namespace};
 
 use crate::journal::Journal;
 use crate::storage::{Access, Move, Open};
-use crate::{Database, Error, Fence, Read, Result, Store, Token, Transaction};
+use crate::{Database, Error, Read, Result, Store, Token, Transaction};
 
 /// A transaction's isolation level. The guard holds at every level. SQLite is always serializable.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -65,13 +65,13 @@ impl<DB: Database> Claim<DB> {
                 return Err(Error::invalid(format!("two different tokens for {:?}", a.name())));
             }
         }
-        Ok(Self {
-            store,
-            commits: vec![0; tokens.len()],
-            tokens,
-            journal: Journal::default(),
-            loss: None,
-        })
+        let commits = vec![0; tokens.len()];
+        Ok(Self::of_sorted(store, tokens, commits))
+    }
+
+    /// For tokens that would pass [`new`](Self::new), and have each made so many commits.
+    pub(crate) fn of_sorted(store: Store<DB>, tokens: Vec<Token>, commits: Vec<u64>) -> Self {
+        Self { store, tokens, commits, journal: Journal::default(), loss: None }
     }
 
     /// The claimed tokens, in byte order of their names.
@@ -81,7 +81,8 @@ impl<DB: Database> Claim<DB> {
 
     /// The claimed token for `name`, if there is one.
     pub fn token(&self, name: &str) -> Option<&Token> {
-        self.tokens.iter().find(|token| token.name() == name)
+        let found = self.tokens.binary_search_by(|token| token.name().as_str().cmp(name));
+        found.ok().map(|index| &self.tokens[index])
     }
 
     /// Completes when any of its locks is over, be it expired, broken, past `max_hold` or released.
@@ -168,8 +169,7 @@ impl<DB: Database> Claim<DB> {
     }
 
     pub(crate) fn moves(&self) -> Vec<Move> {
-        let step = |token: &Token| Move { name: token.name().clone(), to: Fence::of(token) };
-        self.tokens.iter().map(step).collect()
+        self.tokens.iter().map(Move::claiming).collect()
     }
 }
 

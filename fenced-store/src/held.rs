@@ -39,6 +39,13 @@ impl<DB: Database> Held<DB> {
         self.guards.is_held()
     }
 
+    /// Completes when someone else is waiting for any of the locks; see
+    /// [`Guard::wanted`](lock_core::Guard::wanted). The future does not borrow this, and is
+    /// cancel-safe.
+    pub fn wanted(&self) -> impl Future<Output = ()> + Send + use<DB> {
+        self.guards.wanted()
+    }
+
     /// Releases the locks, and waits until the server has confirmed it. If this fails or is
     /// cancelled, the release goes on in the background. It has no bearing on what was committed.
     pub async fn release(self) -> Result<()> {

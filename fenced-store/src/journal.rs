@@ -19,6 +19,8 @@ pub(crate) struct Journal(Arc<Mutex<Entries>>);
 
 #[derive(Default)]
 struct Entries {
+    /// Whether any read or transaction has begun.
+    entered: bool,
     /// Whether any transaction is known to have committed.
     committed: bool,
     /// Whether a commit was sent and its future has not finished. It may have been dropped.
@@ -71,7 +73,7 @@ impl Journal {
         entries.shut_out = outcome.is_err();
         match outcome {
             Ok(watch) => {
-                (entries.failure, entries.watch) = (None, watch);
+                (entries.entered, entries.failure, entries.watch) = (true, None, watch);
                 // A transaction has had to wait for the fences, and so for the one before it.
                 entries.unsettled &= read_only;
             }
@@ -103,6 +105,16 @@ impl Journal {
 
     pub fn is_unsettled(&self) -> bool {
         self.0.lock().unsettled
+    }
+
+    pub fn has_entered(&self) -> bool {
+        self.0.lock().entered
+    }
+
+    /// Whether the claim is not known to be stale, and every commit's outcome is known.
+    pub fn is_sound(&self) -> bool {
+        let entries = self.0.lock();
+        entries.stale.is_none() && !entries.committing && !entries.unknown
     }
 
     pub fn was_shut_out(&self) -> bool {

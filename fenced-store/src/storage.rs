@@ -85,6 +85,10 @@ pub struct Move {
 }
 
 impl Move {
+    pub(crate) fn claiming(token: &Token) -> Self {
+        Self { name: token.name().clone(), to: Fence::of(token) }
+    }
+
     /// The move that shuts out every token of `name` up to `number`.
     pub(crate) fn revoking(name: &Name, number: i64) -> Self {
         Self { name: name.clone(), to: Fence { number, grant: None } }

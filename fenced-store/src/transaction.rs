@@ -62,17 +62,21 @@ impl<DB: Database> Claim<DB> {
         if committed.is_ok() {
             self.commits.iter_mut().for_each(|commits| *commits += 1);
         }
-        // To its victim, an eviction looks like a lost connection.
         if committed.as_ref().is_err_and(|error| error.kind() == ErrorKind::Unavailable)
-            && let Some(Ok(Some(rejection))) =
-                runtime.timeout(DIAGNOSIS_TIMEOUT, self.store.rejection(self, "commit")).await
+            && let Some(stale) = self.overtaken().await
         {
-            committed = Err(rejection.into());
+            committed = Err(stale);
             self.journal.committed(&committed);
         }
         let outcome = committed.as_ref().map_or_else(|error| error.kind().as_str(), |_| "ok");
         metrics::counter!("fenced_commits_total", "outcome" => outcome).increment(1);
         committed
+    }
+
+    /// Looks whether it has gone stale. To its victim, an eviction looks like a lost connection.
+    pub(crate) async fn overtaken(&self) -> Option<Error> {
+        let rejection = self.store.rejection(self, "commit");
+        Some(self.store.runtime.timeout(DIAGNOSIS_TIMEOUT, rejection).await?.ok()??.into())
     }
 }
 

@@ -26,6 +26,7 @@ pub struct Client {
     pub link: Link,
     pub fenced: Fenced<MemoryDb>,
     batcher: Batcher<MemoryDb, Shop>,
+    mixing: Batcher<MemoryDb, Shop<true>>,
 }
 
 impl Client {
@@ -42,13 +43,14 @@ impl Client {
         let storage: Server = Arc::new(RemoteStore { link: link.clone(), server, guard });
         let store = Store::with_runtime(storage, runtime).await?.evict_after(EVICT_AFTER);
         let fenced = Fenced::new(locks, store);
-        let batcher = BatcherBuilder::new()
+        let builder = BatcherBuilder::new()
             .wait(schedule.ttl() * 2)
             .timeout(schedule.ttl() * 2)
             .attempts(ATTEMPTS)
-            .idempotent(schedule.idempotent)
-            .build(fenced.clone(), Shop(link.clone()));
-        Ok(Self { link, fenced, batcher })
+            .idempotent(schedule.idempotent);
+        let batcher = builder.build(fenced.clone(), Shop(link.clone()));
+        let mixing = builder.build(fenced.clone(), Shop(link.clone()));
+        Ok(Self { link, fenced, batcher, mixing })
     }
 
     /// Runs `job` in this client's process, and records what came of it. A probe gets one attempt.
@@ -100,8 +102,20 @@ impl Client {
 
     async fn attempt(&self, order: &Order, way: Way) -> Result<bool> {
         let names: Vec<_> = order.effects.keys().cloned().collect();
-        let (shop, order) = (Shop(self.link.clone()), order.clone());
+        let (shop, order) = (Shop::<false>(self.link.clone()), order.clone());
         match way {
+            Way::Keep(span) => {
+                let (world, mut held) = (&self.link.world, self.fenced.lock_all(names).await?);
+                let accepted = shop.serve(&mut held, &order).await?;
+                tokio::select! {
+                    biased;
+                    () = held.wanted() => world.saw(Seen::HolderToldOfWaiter),
+                    () = held.lost() => {}
+                    () = tokio::time::sleep(world.schedule.time(span)) => {}
+                }
+                Ok(accepted)
+            }
+            Way::Batch if self.link.world.schedule.mixed => self.mixing.submit(names, order).await,
             Way::Batch => self.batcher.submit(names, order).await,
             Way::Run => {
                 let work = async move |claim: &mut _| shop.serve(claim, &order).await;

@@ -33,6 +33,16 @@ pub enum Seen {
     JobCancelled,
     SoldOut,
     SharedBatch,
+    /// A batch had orders for different names.
+    MixedBatch,
+    /// One name of a batch was stale, and an order in it had only good ones.
+    OneStaleAmongGood,
+    /// A grant served a second batch.
+    GrantKept,
+    /// Such a grant was found to be wanted.
+    KeptGrantWanted,
+    /// A holder let go because `wanted` had completed.
+    HolderToldOfWaiter,
     /// A read reached a server that lacked its claim, and a commit that it depends on.
     StandbyLackedClaim,
     /// A read reached a server that had its claim, and lacked a commit made since.
@@ -62,6 +72,11 @@ impl Seen {
             Self::JobCancelled,
             Self::SoldOut,
             Self::SharedBatch,
+            Self::MixedBatch,
+            Self::OneStaleAmongGood,
+            Self::GrantKept,
+            Self::KeptGrantWanted,
+            Self::HolderToldOfWaiter,
             Self::StandbyLackedClaim,
             Self::StandbyHadClaimOnly,
             Self::ClaimEndedByFailover,
@@ -121,6 +136,10 @@ pub struct Observer {
     /// The holders of these grants lose them with no warning.
     broken: BTreeSet<GrantId>,
     revoked: Vec<Token>,
+    /// How many batches each grant has served.
+    batches: BTreeMap<GrantId, u32>,
+    /// The grants of commits whose outcome their holder could not learn.
+    unsettled: BTreeSet<GrantId>,
     /// The claims that a failover of the store ended.
     ended: BTreeSet<(Name, i64)>,
 }
@@ -143,6 +162,8 @@ impl Observer {
             claimed: BTreeMap::new(),
             broken: BTreeSet::new(),
             revoked: Vec::new(),
+            batches: BTreeMap::new(),
+            unsettled: BTreeSet::new(),
             ended: BTreeSet::new(),
         }
     }
@@ -221,6 +242,29 @@ impl Observer {
         self.saw(Seen::NumberRepeated);
         if self.honest {
             self.breach(format!("{name} was granted twice with token {number}"));
+        }
+    }
+
+    pub fn handling(&mut self, tokens: &[Token]) {
+        for token in tokens {
+            if self.unsettled.contains(&token.grant()) {
+                self.breach(format!("{} was kept after a commit of unknown outcome", token.name()));
+            }
+            let batches = self.batches.entry(token.grant()).or_default();
+            *batches += 1;
+            if *batches > 1 {
+                self.saw(Seen::GrantKept);
+            }
+        }
+    }
+
+    pub fn unsettled(&mut self, tokens: &[Token]) {
+        self.unsettled.extend(tokens.iter().map(Token::grant));
+    }
+
+    pub fn wanted<'a>(&mut self, mut grants: impl Iterator<Item = &'a GrantId>) {
+        if grants.any(|grant| self.batches.get(grant) > Some(&1)) {
+            self.saw(Seen::KeptGrantWanted);
         }
     }
 

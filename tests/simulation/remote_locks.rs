@@ -147,6 +147,16 @@ impl Lease for RemoteLease {
             .await
     }
 
+    async fn wanted(&self, held: &[(Name, GrantId)]) -> LeaseResult<Option<Vec<GrantId>>> {
+        let (lease, held) = (self.lease.clone(), held.to_vec());
+        let ask = |world: Arc<World>| async move {
+            let wanted = lease.wanted(&held).await?;
+            world.observer.lock().wanted(wanted.iter().flatten());
+            Ok(wanted)
+        };
+        self.locks.call_lease(Step::Wanted, ask).await
+    }
+
     async fn close(&self) -> LeaseResult<()> {
         let lease = self.lease.clone();
         self.locks.call_lease(Step::Close, |_| async move { lease.close().await }).await

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use fenced_store::storage::{Access, Move, Open, Storage};
-use fenced_store::{Error, Fence, Isolation, MemoryConnection, MemoryDb, Result, Token};
+use fenced_store::{Error, ErrorKind, Fence, Isolation, MemoryConnection, MemoryDb, Result, Token};
 use lock_core::{Finding, Name, Namespace};
 
 use crate::controls::{Guard, unguarded_read};
@@ -85,7 +85,11 @@ impl Storage<MemoryDb> for RemoteStore {
         };
         let step = if read_only { Step::Read } else { Step::Begin };
         let Some(open) = self.link.call(step, enter).await? else { return Ok(None) };
-        Ok(Some(Box::new(RemoteTransaction { link: self.link.clone(), open })))
+        Ok(Some(Box::new(RemoteTransaction {
+            link: self.link.clone(),
+            tokens: access.tokens.to_vec(),
+            open,
+        })))
     }
 
     async fn fences(&self, space: &Namespace, names: &[Name]) -> Result<Vec<Fence>> {
@@ -114,6 +118,7 @@ impl Storage<MemoryDb> for RemoteStore {
 
 struct RemoteTransaction {
     link: Link,
+    tokens: Vec<Token>,
     open: Box<dyn Open<MemoryDb>>,
 }
 
@@ -128,7 +133,7 @@ impl Open<MemoryDb> for RemoteTransaction {
     }
 
     async fn commit(self: Box<Self>) -> Result<()> {
-        let Self { link, open } = *self;
+        let Self { link, tokens, open } = *self;
         let world = link.world.clone();
         let commit = async move {
             let committed = open.commit().await;
@@ -138,7 +143,11 @@ impl Open<MemoryDb> for RemoteTransaction {
             world.observer.lock().collect_writes();
             committed
         };
-        link.call(Step::Commit, commit).await
+        link.call(Step::Commit, commit).await.inspect_err(|error| {
+            if error.kind() == ErrorKind::OutcomeUnknown {
+                link.world.observer.lock().unsettled(&tokens);
+            }
+        })
     }
 
     async fn rollback(self: Box<Self>) -> Result<()> {

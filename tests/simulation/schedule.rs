@@ -20,6 +20,8 @@ pub struct Schedule {
     pub max_hold: Option<Span>,
     /// Whether the batcher's handler recognises an order that it has already committed.
     pub idempotent: bool,
+    /// Whether it takes orders for different names in one batch.
+    pub mixed: bool,
     pub jobs: Vec<Job>,
     pub faults: Vec<Fault>,
 }
@@ -46,6 +48,8 @@ pub enum Way {
     Batch,
     /// Lock, claim and release as separate calls, with a limit on the wait.
     ByHand(Option<Span>),
+    /// Keep the locks after the work, until they are wanted or lost, or for this long.
+    Keep(Span),
 }
 
 /// A request to the lock service or the store, a notification, or a point in the caller's work.
@@ -58,6 +62,7 @@ pub enum Step {
     Check,
     Release,
     Entries,
+    Wanted,
     Close,
     Notify,
     Inspect,
@@ -81,7 +86,7 @@ pub enum Step {
 
 impl Step {
     /// Each step, with about how often a run takes it. Faults are aimed in proportion.
-    pub const ALL: [(Self, u8); 24] = [
+    pub const ALL: [(Self, u8); 25] = [
         (Self::Open, 1),
         (Self::Renew, 3),
         (Self::Join, 4),
@@ -89,6 +94,7 @@ impl Step {
         (Self::Check, 2),
         (Self::Release, 4),
         (Self::Entries, 2),
+        (Self::Wanted, 2),
         (Self::Close, 1),
         (Self::Notify, 3),
         (Self::Inspect, 1),
@@ -200,13 +206,16 @@ pub fn schedules(allowed: fn(Kind) -> bool) -> impl Strategy<Value = Schedule> {
         prop::bool::weighted(0.1),
         prop::option::weighted(0.1, (100..1500_u32).prop_map(Span)),
         any::<bool>(),
+        prop::bool::weighted(0.8),
     );
-    (settings, vec(jobs(), 1..=7), vec(faults(allowed), 0..=10)).prop_map(
-        |((noise, unfair, max_hold, idempotent), jobs, faults)| Schedule {
+    let jobs = prop_oneof![2 => vec(jobs(), 1..=7), 1 => vec(rush(), 3..=9)];
+    (settings, jobs, vec(faults(allowed), 0..=10)).prop_map(
+        |((noise, unfair, max_hold, idempotent, mixed), jobs, faults)| Schedule {
             noise,
             fair: !unfair,
             max_hold,
             idempotent,
+            mixed,
             jobs,
             faults,
         },
@@ -216,15 +225,33 @@ pub fn schedules(allowed: fn(Kind) -> bool) -> impl Strategy<Value = Schedule> {
 fn jobs() -> impl Strategy<Value = Job> {
     let span = |most: u32| prop_oneof![5 => 0..2_u32, 1 => 0..most].prop_map(Span);
     let way = prop_oneof![
-        2 => Just(Way::Run),
-        2 => Just(Way::Batch),
-        2 => Just(Way::ByHand(None)),
-        1 => span(2000).prop_map(|wait| Way::ByHand(Some(wait))),
+        4 => Just(Way::Run),
+        4 => Just(Way::Batch),
+        3 => Just(Way::ByHand(None)),
+        2 => span(2000).prop_map(|wait| Way::ByHand(Some(wait))),
+        1 => (1..20_u32).prop_map(|keep| Way::Keep(Span(keep))),
     ];
-    // Two sales, two transfers, and a sale that is paid from an account.
-    let amounts = select(&[[0, 0, -1], [0, 0, -2], [-2, 2, 0], [1, -1, 0], [0, -1, -1]][..]);
-    (0..CLIENTS, span(1500), span(500), way, amounts)
+    (0..CLIENTS, span(1500), span(500), way, amounts())
         .prop_map(|(client, start, think, way, amounts)| Job { client, start, think, way, amounts })
+}
+
+/// Jobs that come close together, most to one batcher, so that they share batches and grants.
+fn rush() -> impl Strategy<Value = Job> {
+    let client = prop_oneof![2 => Just(0), 1 => 0..CLIENTS];
+    let start = prop_oneof![2 => Just(0), 1 => 0..8_u32].prop_map(Span);
+    let (think, way) = (Span(0), Way::Batch);
+    (client, start, amounts()).prop_map(move |(client, start, amounts)| Job {
+        client,
+        start,
+        think,
+        way,
+        amounts,
+    })
+}
+
+/// Two sales, two transfers, a sale that is paid from an account, and a debit.
+fn amounts() -> impl Strategy<Value = [i64; 3]> {
+    select(&[[0, 0, -1], [0, 0, -2], [-2, 2, 0], [1, -1, 0], [0, -1, -1], [-1, 0, 0]][..])
 }
 
 fn faults(allowed: fn(Kind) -> bool) -> impl Strategy<Value = Fault> {

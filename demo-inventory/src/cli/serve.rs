@@ -5,7 +5,6 @@ use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr, ToSocketAddrs};
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use axum::Router;
 use axum::serve::ListenerExt;
 use clap::{Args, ValueEnum, value_parser};
 use humantime::parse_duration;
@@ -103,7 +102,7 @@ pub async fn run(settings: Settings) -> Result<()> {
     let stop = Stop::listen()?;
     greet(listener.local_addr()?, &places, options.api_key.is_some());
 
-    let served = serve(listener, http::router(service.clone(), options), stop).await;
+    let served = serve(listener, &service, options, stop).await;
     service.close().await;
     tracing::info!("stopped");
     Ok(served?)
@@ -131,7 +130,13 @@ impl Settings {
 }
 
 /// Serves until a signal, and then until the open requests end, a second signal or the grace does.
-async fn serve(listener: TcpListener, router: Router, mut stop: Stop) -> io::Result<()> {
+async fn serve(
+    listener: TcpListener,
+    service: &Service,
+    options: http::Options,
+    mut stop: Stop,
+) -> io::Result<()> {
+    let router = http::router(service.clone(), options);
     let (drain, draining) = oneshot::channel();
     let listener = listener.tap_io(|stream| drop(stream.set_nodelay(true)));
     let server = axum::serve(listener, router.into_make_service())
@@ -144,7 +149,7 @@ async fn serve(listener: TcpListener, router: Router, mut stop: Stop) -> io::Res
         tracing::warn!(second_signal, "stopping with requests still in progress");
     };
     tokio::select! {
-        served = server => served,
+        served = async { (server.await, service.drain().await).0 } => served,
         () = patience => Ok(()),
     }
 }

@@ -18,7 +18,7 @@ use crate::model::{Answer, Command, Entry, Outcome, Refusal, Request};
 ///
 /// # Panics
 ///
-/// If `tokens` lacks one of their [locks](Command::locks).
+/// If `tokens`, which are in order of name, lack one of their [locks](Command::locks).
 pub fn decide(read: &Books, requests: &[Request], tokens: &[Token]) -> (Changes, Vec<Outcome>) {
     let mut draft = Draft { books: read.clone(), entries: Vec::new(), tokens };
     let outcomes = requests.iter().map(|request| draft.once(request)).collect();
@@ -66,7 +66,7 @@ impl Draft<'_> {
     }
 
     fn token(&self, lock: &str) -> i64 {
-        let token = self.tokens.iter().find(|token| token.name() == lock);
-        token.expect("a batch holds the locks of its requests").number()
+        let found = self.tokens.binary_search_by(|token| token.name().as_str().cmp(lock));
+        self.tokens[found.expect("a batch holds the locks of its requests")].number()
     }
 }

@@ -3,7 +3,7 @@ use std::time::Duration;
 
 use tokio::sync::Semaphore;
 
-use super::{Batcher, Handler, Queues, Shared};
+use super::{Batcher, Handler, Inbox, Shared};
 use crate::retry::in_chain;
 use crate::{Database, Fenced, Retry, WorkError};
 
@@ -11,6 +11,7 @@ use crate::{Database, Fenced, Retry, WorkError};
 pub(super) struct Settings {
     pub capacity: usize,
     pub max_batch: usize,
+    pub parallel: usize,
     pub wait: Duration,
     pub turn: Duration,
     pub timeout: Duration,
@@ -27,8 +28,9 @@ impl Default for BatcherBuilder {
         Self(Settings {
             capacity: 4096,
             max_batch: 256,
+            parallel: 2,
             wait: Duration::from_secs(10),
-            turn: Duration::from_millis(20),
+            turn: Duration::from_secs(1),
             timeout: Duration::from_secs(60),
             retry: Retry::attempts(1).max_pause(Duration::from_millis(100)),
         })
@@ -42,14 +44,22 @@ impl BatcherBuilder {
     }
 
     /// The most requests that may be queued or running, over all names: 4,096 by default.
+    /// Those that are waiting for a name that stays blocked may fill seven eighths of that.
     pub fn capacity(mut self, requests: usize) -> Self {
-        self.0.capacity = requests.clamp(1, Semaphore::MAX_PERMITS);
+        self.0.capacity = requests.clamp(1, Semaphore::MAX_PERMITS.min(u32::MAX as usize));
         self
     }
 
-    /// The most requests in one batch: 256 by default.
+    /// The most requests in one batch: 256 by default. It also has at most 1,024 names.
     pub fn max_batch(mut self, requests: usize) -> Self {
         self.0.max_batch = requests.max(1);
+        self
+    }
+
+    /// How many [mixed](Handler::MIXED) batches run at once, on different names: 2 by default. More
+    /// use more of a large database server, and are smaller. One that is overdue does not count.
+    pub fn parallel(mut self, batches: usize) -> Self {
+        self.0.parallel = batches.max(1);
         self
     }
 
@@ -59,8 +69,11 @@ impl BatcherBuilder {
         self
     }
 
-    /// For how long after a claim further batches may start under the same grant: 20 ms by
-    /// default. With zero, each batch takes a grant of its own.
+    /// For how long further batches may start under one grant: 1 s by default. With zero, each batch
+    /// takes a grant of its own.
+    ///
+    /// A grant goes sooner when someone waits for it, and within 250 ms of its last use. A
+    /// `try_lock` does not wait, so it can find a busy name taken for this long.
     pub fn turn(mut self, turn: Duration) -> Self {
         self.0.turn = turn;
         self
@@ -94,11 +107,13 @@ impl BatcherBuilder {
     ) -> Batcher<DB, H, E> {
         let room = Arc::new(Semaphore::new(self.0.capacity));
         Batcher(Arc::new(Shared {
-            fenced,
+            // A waiter that polls is in no queue, and other batchers would not let go for it.
+            fenced: fenced.fair(true),
             handler,
             settings: self.0,
             room,
-            queues: Queues::default(),
+            inbox: Inbox::default(),
+            closed: false.into(),
             in_chain: |error| in_chain(error.as_error()),
         }))
     }

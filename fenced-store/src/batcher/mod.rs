@@ -1,18 +1,23 @@
-//! Many requests per grant.
+//! Many requests per grant, claim and commit.
 
+mod batch;
 mod builder;
-mod queues;
-mod runner;
+mod inbox;
+mod job;
+mod scheduler;
 
 use std::fmt;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 
 use lock_core::Name;
+use scopeguard::ScopeGuard;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, oneshot};
 
 pub use self::builder::BatcherBuilder;
 use self::builder::Settings;
-use self::queues::Queues;
+use self::inbox::Inbox;
+use self::job::{Caller, Job, JobOf, Outcome};
 use crate::retry::{Attempts, Commit};
 use crate::{Claim, Database, Error, ErrorKind, Fenced, Result, Transaction, WorkError};
 
@@ -25,6 +30,14 @@ pub trait Handler<DB: Database, E = Error>: Send + Sync + 'static {
 
     /// What each gets back. A refusal, such as "out of stock", is a reply and not an error.
     type Reply: Send + 'static;
+
+    /// Whether a batch may have requests for different names, which is what makes baskets and
+    /// transfers fast. Its claim then covers all their names, and maybe more, so each request has to
+    /// say which it means. Otherwise a batch's requests all have exactly the names of its claim.
+    ///
+    /// A mixed batch that meets a [`Conflict`](ErrorKind::Conflict) is split like one that fails.
+    /// If a name in it goes stale, the requests that do not have that name are handled again.
+    const MIXED: bool = false;
 
     /// Decides `requests` in order, writes their effects in one transaction, and returns it
     /// uncommitted with one reply per request. The batcher commits it and only then replies.
@@ -41,12 +54,18 @@ pub trait Handler<DB: Database, E = Error>: Send + Sync + 'static {
     ) -> impl Future<Output = Result<(Transaction<'c, DB>, Vec<Self::Reply>), E>> + Send;
 }
 
-/// Serves a hot name at the pace of the database rather than of lock hand-offs.
+/// Serves busy names at the pace of the database rather than of lock hand-offs.
 ///
-/// Requests for the same names that arrive while a batch runs form the next batch, which takes one
-/// grant, one claim and one commit. There is no timer, so a lone request goes at once. While
-/// requests keep coming the grant is kept for a short [turn](BatcherBuilder::turn), and then other
-/// processes get theirs. Clones share their queues.
+/// Requests that arrive while a batch runs form the next batch, which locks its names together,
+/// claims them together and commits once. There is no timer, so a lone request goes at once. A
+/// handler that declares itself [`MIXED`](Handler::MIXED) gets requests for different names in one
+/// batch. Clones share their queue.
+///
+/// - Requests that share a name are decided in order of arrival, unless the earlier one is blocked
+///   on another name.
+/// - A name that is held elsewhere, or by a frozen process, holds up just the requests that have it.
+/// - A busy name's grant is [kept](BatcherBuilder::turn) from batch to batch while no one else waits
+///   for it.
 ///
 /// ```
 /// use fenced_store::{Batcher, Claim, Fenced, Handler, MemoryDb, Result, Store, Transaction};
@@ -85,23 +104,16 @@ struct Shared<DB: Database, H: Handler<DB, E>, E> {
     handler: H,
     settings: Settings,
     room: Arc<Semaphore>,
-    queues: Queues<Job<H::Request, H::Reply, E>>,
+    inbox: Inbox<JobOf<DB, H, E>>,
+    closed: AtomicBool,
     /// Finds what is behind the handler's error.
     in_chain: fn(&E) -> Option<Error>,
 }
 
-struct Job<Request, Reply, E> {
-    request: Request,
-    reply: oneshot::Sender<Outcome<Request, Reply, E>>,
-    /// Held until the job is done with, even if its caller has left.
-    _room: Arc<OwnedSemaphorePermit>,
-}
-
-enum Outcome<Request, Reply, E> {
-    Committed(Reply),
-    /// Another attempt could succeed, so the request comes back.
-    Interrupted(Error, Request),
-    Failed(E),
+impl<DB: Database, H: Handler<DB, E>, E> Shared<DB, H, E> {
+    fn is_closed(&self) -> bool {
+        self.closed.load(SeqCst)
+    }
 }
 
 impl<DB: Database, H: Handler<DB, E>, E: From<Error> + Send + 'static> Batcher<DB, H, E> {
@@ -128,11 +140,30 @@ impl<DB: Database, H: Handler<DB, E>, E: From<Error> + Send + 'static> Batcher<D
         async move { self.attempts(names?.into(), request).await }
     }
 
+    /// Refuses new requests as [`Unavailable`](ErrorKind::Unavailable), waits until all earlier ones
+    /// have their answer, and lets go of the grants that it has kept.
+    ///
+    /// Before the process exits, call this and then [`Locks::close`](crate::Locks::close), which
+    /// waits for the releases. If the future is dropped, the batcher stays closed and goes on
+    /// answering.
+    pub async fn close(&self) {
+        let Shared { settings, room, inbox, closed, .. } = &*self.0;
+        closed.store(true, SeqCst);
+        let _all = room.acquire_many(settings.capacity.try_into().unwrap_or(u32::MAX)).await;
+        inbox.desert();
+        inbox.stopped().await;
+    }
+
     async fn attempts(&self, names: Arc<[Name]>, mut request: H::Request) -> Result<H::Reply, E> {
-        let Shared { fenced, settings, room, queues, .. } = &*self.0;
+        let Shared { fenced, settings, room, inbox, .. } = &*self.0;
+        let room = room.clone().try_acquire_owned();
+        // In this order, so that `close` either waits for this request or refuses it.
+        if self.0.is_closed() {
+            return Err(Error::unavailable("the batcher is closed").into());
+        }
         let full = |_| Error::new(ErrorKind::Busy, "too many requests are queued");
-        let room = Arc::new(room.clone().try_acquire_owned().map_err(full)?);
-        let (arrival, mut attempts) = (queues.arrival(), Attempts::new(settings.retry));
+        let room = Arc::new(room.map_err(full)?);
+        let (arrival, mut attempts) = (inbox.arrival(), Attempts::new(settings.retry));
         loop {
             let error;
             (error, request) = match self.attempt(&names, arrival, request, room.clone()).await {
@@ -153,23 +184,17 @@ impl<DB: Database, H: Handler<DB, E>, E: From<Error> + Send + 'static> Batcher<D
         request: H::Request,
         room: Arc<OwnedSemaphorePermit>,
     ) -> Outcome<H::Request, H::Reply, E> {
-        let Shared { fenced, settings, queues, .. } = &*self.0;
-        let runtime = &fenced.store().runtime;
-        let (reply, mut receiver) = oneshot::channel();
-        let (place, new_queue) = queues.join(names, arrival, Job { request, reply, _room: room });
-        if new_queue {
-            runtime.spawn(Box::pin(self.0.clone().serve(names.clone())));
+        let inbox = &self.0.inbox;
+        // Made first, and so dropped after the receiver that the scheduler goes by.
+        let unless_answered = scopeguard::guard((), |()| inbox.desert());
+        let (reply, receiver) = oneshot::channel();
+        let caller = Caller { names: names.clone(), arrival, reply, _room: room };
+        if inbox.post(Job { request, caller }) {
+            scheduler::start(self.0.clone());
         }
         let queued = Commit::start();
-        let outcome = match runtime.timeout(settings.wait, &mut receiver).await {
-            Some(outcome) => outcome,
-            None if place.leave() => {
-                let message = format!("the lock was not granted within {:?}", settings.wait);
-                queued.withdraw();
-                return Outcome::Failed(Error::new(ErrorKind::Busy, message).into());
-            }
-            None => receiver.await,
-        };
+        let outcome = receiver.await;
+        ScopeGuard::into_inner(unless_answered);
         let Ok(outcome) = outcome else {
             let error = Error::new(ErrorKind::OutcomeUnknown, "the batch was cut short");
             queued.end(Some(&error));

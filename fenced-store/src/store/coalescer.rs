@@ -1,7 +1,7 @@
 //! Lets concurrent claims share a round trip and a commit. Whatever gathers while one request is
 //! out goes in the next, so a lone claim never waits for company.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{HashSet, VecDeque};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -13,10 +13,6 @@ use tokio::sync::oneshot;
 use super::{unanswered, within};
 use crate::storage::{Move, Storage};
 use crate::{Database, Fence, Result};
-
-/// Small enough for a reply to fit in a socket's buffers, so that a client that stops reading
-/// cannot keep the statement from committing.
-const MAX_BATCH: usize = 128;
 
 /// A request that takes longer may be on a dead connection, and later claims stop waiting for it.
 const OVERTAKE_AFTER: Duration = Duration::from_millis(500);
@@ -30,8 +26,8 @@ pub(super) struct Coalescer<DB: Database> {
 
 struct Request {
     namespace: Namespace,
-    step: Move,
-    reply: oneshot::Sender<Result<Fence>>,
+    moves: Vec<Move>,
+    reply: oneshot::Sender<Result<Vec<Fence>>>,
 }
 
 impl<DB: Database> Coalescer<DB> {
@@ -39,13 +35,18 @@ impl<DB: Database> Coalescer<DB> {
         Arc::new(Self { storage, runtime, queue: Mutex::default() })
     }
 
-    /// Tries one move without waiting for its fence, and returns the fence as it then stands.
-    pub async fn advance(self: &Arc<Self>, namespace: &Namespace, step: &Move) -> Result<Fence> {
+    /// Tries moves of different names without waiting for their fences, and returns the fences as
+    /// they then stand.
+    pub async fn advance(
+        self: &Arc<Self>,
+        namespace: &Namespace,
+        moves: Vec<Move>,
+    ) -> Result<Vec<Fence>> {
         let (reply, receiver) = oneshot::channel();
         let idle = {
             let mut queue = self.queue.lock();
             let idle = queue.is_none();
-            let request = Request { namespace: namespace.clone(), step: step.clone(), reply };
+            let request = Request { namespace: namespace.clone(), moves, reply };
             queue.get_or_insert_default().push_back(request);
             idle
         };
@@ -55,33 +56,41 @@ impl<DB: Database> Coalescer<DB> {
         receiver.await.unwrap_or_else(|_| Err(unanswered()))
     }
 
-    /// The next batch: one namespace, each name once, in byte order.
-    fn take(&self) -> Option<(Namespace, BTreeMap<Name, Request>)> {
+    /// The next requests: of one namespace, with each name once.
+    fn take(&self) -> Option<(Namespace, Vec<Request>)> {
         let mut slot = self.queue.lock();
         let mut queue = slot.take()?;
         queue.retain(|request| !request.reply.is_closed());
         let namespace = queue.front()?.namespace.clone();
-        let (mut batch, mut rest) = (BTreeMap::new(), VecDeque::new());
-        for request in queue {
-            let fits = batch.len() < MAX_BATCH && request.namespace == namespace;
-            if fits && !batch.contains_key(&request.step.name) {
-                batch.insert(request.step.name.clone(), request);
-            } else {
+        let (mut batch, mut rest, mut names) = (Vec::new(), VecDeque::new(), HashSet::new());
+        while let Some(request) = queue.pop_front() {
+            let fits = request.namespace == namespace
+                && names.len() + request.moves.len() <= Name::MAX_PER_CALL
+                && !request.moves.iter().any(|step| names.contains(&step.name));
+            if !fits {
                 rest.push_back(request);
+                continue;
             }
+            if !queue.is_empty() {
+                names.extend(request.moves.iter().map(|step| step.name.clone()));
+            }
+            batch.push(request);
         }
         *slot = Some(rest);
         Some((namespace, batch))
     }
 
-    async fn send(self: Arc<Self>, namespace: Namespace, batch: BTreeMap<Name, Request>) {
-        let (moves, replies): (Vec<_>, Vec<_>) =
-            batch.into_values().map(|r| (r.step, r.reply)).unzip();
-        match within(&*self.runtime, self.storage.advance(&namespace, &moves, false)).await {
-            Ok(fences) => {
-                replies.into_iter().zip(fences).for_each(|(to, fence)| drop(to.send(Ok(fence))))
-            }
-            Err(error) => replies.into_iter().for_each(|to| drop(to.send(Err(error.clone())))),
+    async fn send(self: Arc<Self>, namespace: Namespace, batch: Vec<Request>) {
+        let mut moves: Vec<_> = batch.iter().flat_map(|request| request.moves.clone()).collect();
+        moves.sort_unstable_by(|a, b| a.name.cmp(&b.name));
+        let fences = within(&*self.runtime, self.storage.advance(&namespace, &moves, false)).await;
+        let fence = |step: &Move| {
+            let (fences, index) =
+                (fences.as_ref(), moves.partition_point(|it| it.name < step.name));
+            fences.map_err(Clone::clone)?.get(index).copied().ok_or_else(unanswered)
+        };
+        for request in batch {
+            drop(request.reply.send(request.moves.iter().map(fence).collect()));
         }
     }
 }

@@ -6,13 +6,12 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures_util::future::try_join_all;
 use lock_core::runtime::{self, Runtime};
 use tracing::Instrument;
 
 use self::coalescer::Coalescer;
 pub(crate) use self::rejection::Rejection;
-use crate::storage::Storage;
+use crate::storage::{Move, Storage};
 use crate::timeouts::{EVICT_AFTER, STEP_TIMEOUT};
 use crate::{Claim, Database, Error, Fence, Result, Source, StoreAdmin, Token};
 
@@ -76,13 +75,25 @@ impl<DB: Database> Store<DB> {
 
     pub(crate) async fn try_claim(&self, tokens: &[Token]) -> Result<Result<Claim<DB>, Rejection>> {
         let claim = Claim::new(self.clone(), tokens)?;
+        let fences = self.timed(self.settle_all(claim.namespace(), &claim.moves())).await?;
+        Ok(self.judge(&claim, &fences, "claim").await.map_or(Ok(claim), Err))
+    }
+
+    /// Claims, in one request, those of `tokens` whose fences admit them and are not in use. Returns
+    /// whether each is claimed.
+    pub(crate) async fn claim_what_is_free(&self, tokens: &[Token]) -> Result<Vec<bool>> {
+        let Some(namespace) = tokens.first().map(Token::namespace) else { return Ok(Vec::new()) };
+        let moves = tokens.iter().map(Move::claiming).collect();
+        let fences = self.timed(self.coalescer.advance(namespace, moves)).await?;
+        Ok(tokens.iter().zip(fences).map(|(token, fence)| fence == Fence::of(token)).collect())
+    }
+
+    async fn timed<T>(&self, claim: impl Future<Output = Result<T>>) -> Result<T> {
         let started = self.runtime.now();
-        let moves = claim.moves();
-        let fences = try_join_all(moves.iter().map(|step| self.settle(claim.namespace(), step)));
-        let fences = fences.instrument(tracing::debug_span!("fence.claim")).await?;
+        let claimed = claim.instrument(tracing::debug_span!("fence.claim")).await?;
         metrics::histogram!("fenced_claim_seconds")
             .record(self.runtime.now().saturating_sub(started));
-        Ok(self.judge(&claim, &fences, "claim").await.map_or(Ok(claim), Err))
+        Ok(claimed)
     }
 
     /// Picks up a claim that these tokens made earlier, perhaps in another process. It moves no

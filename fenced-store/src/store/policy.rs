@@ -2,12 +2,13 @@
 
 use std::time::Duration;
 
+use futures_util::future::try_join_all;
 use lock_core::Namespace;
 use tokio::sync::Notify;
 
 use super::{Store, only, within};
 use crate::storage::{Access, Move, Open};
-use crate::timeouts::STEP_PATIENCE;
+use crate::timeouts::{STEP_PATIENCE, STEP_TIMEOUT};
 use crate::{Claim, Database, Error, ErrorKind, Fence, Result};
 
 const EVICT_EVERY: Duration = Duration::from_millis(250);
@@ -20,12 +21,36 @@ impl<DB: Database> Store<DB> {
         self.persist(namespace, moves, |retry| async move {
             // A retry queues for the fence alone, so that a busy old holder cannot starve it.
             let fence = match retry {
-                false => self.coalescer.advance(namespace, step).await?,
+                false => only(self.coalescer.advance(namespace, moves.to_vec()).await?)?,
                 true => only(self.storage.advance(namespace, moves, true).await?)?,
             };
             Ok((fence == step.to || !fence.admits(step.to)).then_some(fence))
         })
         .await
+    }
+
+    /// Like [`settle`](Self::settle) for each, but the fences that are free take one request.
+    pub(super) async fn settle_all(
+        &self,
+        namespace: &Namespace,
+        moves: &[Move],
+    ) -> Result<Vec<Fence>> {
+        let began = self.runtime.now();
+        let first = match moves {
+            [_] => Ok(Vec::new()),
+            _ => within(&*self.runtime, self.coalescer.advance(namespace, moves.to_vec())).await,
+        };
+        let first = match first {
+            Err(error) if self.runtime.now() >= began.saturating_add(STEP_TIMEOUT) => {
+                return Err(error);
+            }
+            first => first.unwrap_or_default(),
+        };
+        let settle = async |(index, step): (usize, &Move)| match first.get(index) {
+            Some(fence) if *fence == step.to => Ok(*fence),
+            _ => self.settle(namespace, step).await,
+        };
+        try_join_all(moves.iter().enumerate().map(settle).collect::<Vec<_>>()).await
     }
 
     pub(crate) async fn enter(

@@ -76,7 +76,7 @@ impl<DB: Database> Store<DB> {
         // again it would show the grant, so the revocation is written down.
         if rejection.is_revoked() {
             let revocation = Move::revoking(name, number);
-            drop(self.coalescer.advance(token.namespace(), &revocation).await);
+            drop(self.coalescer.advance(token.namespace(), vec![revocation]).await);
         }
         Some(rejection)
     }

@@ -253,6 +253,18 @@ async fn retrying_on_a_transient_error_repeats_no_commit() {
     assert_eq!(world.db.get("total"), Some(1));
 }
 
+#[tokio::test(start_paused = true)]
+async fn a_store_that_panics_leaves_no_name_stuck() {
+    let world = World::default();
+    let batcher = lossy(&world, PANICS, BatcherBuilder::new()).await;
+    let outcome = batcher.submit(["hot"], Request::Add).await;
+    assert_eq!(kind(outcome), Some(ErrorKind::OutcomeUnknown));
+    assert_eq!(batcher.submit(["hot"], Request::Add).await.unwrap(), 2);
+}
+
+/// In place of a number of replies to lose: the next commit panics once it has landed.
+const PANICS: u32 = u32::MAX;
+
 async fn lossy(world: &World, lost: u32, builder: BatcherBuilder) -> Counting {
     let storage: Arc<dyn Storage<MemoryDb>> =
         Arc::new(Lossy(world.db.clone(), Arc::new(lost.into())));
@@ -323,6 +335,7 @@ impl Open<MemoryDb> for Lossy<Box<dyn Open<MemoryDb>>> {
 
     async fn commit(self: Box<Self>) -> Result<()> {
         self.0.commit().await?;
+        assert!(self.1.compare_exchange(PANICS, 0, Ordering::Relaxed, Ordering::Relaxed).is_err());
         match self.1.fetch_update(Ordering::Relaxed, Ordering::Relaxed, |left| left.checked_sub(1))
         {
             Ok(_) => Err(Error::new(ErrorKind::OutcomeUnknown, "the reply was lost")),

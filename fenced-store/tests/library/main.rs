@@ -8,6 +8,7 @@ mod fence_layer;
 mod held;
 #[cfg(feature = "axum")]
 mod lock_layer;
+mod mixing;
 mod per_call;
 mod retrying;
 

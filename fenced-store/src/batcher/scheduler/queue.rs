@@ -1,0 +1,74 @@
+//! The requests that have not reached a batch.
+//!
+//! One whose name stays blocked is *parked* on that name. It then asks nothing of its other names,
+//! and costs the walks over the queue no time.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use super::slots::SlotId;
+
+pub struct Queued<J> {
+    pub job: J,
+    pub arrival: u64,
+    /// In byte order of the names.
+    pub slots: Vec<SlotId>,
+    pub since: Duration,
+    /// When it first found a name blocked.
+    pub blocked_since: Option<Duration>,
+    pub times_parked: u32,
+}
+
+pub struct Queue<J> {
+    /// By arrival, once sorted.
+    pub active: Vec<Queued<J>>,
+    parked: BTreeMap<SlotId, Vec<Queued<J>>>,
+    parked_count: usize,
+}
+
+impl<J> Default for Queue<J> {
+    fn default() -> Self {
+        Self { active: Vec::new(), parked: BTreeMap::new(), parked_count: 0 }
+    }
+}
+
+impl<J> Queue<J> {
+    pub fn sort(&mut self) {
+        if !self.active.is_sorted_by_key(|queued| queued.arrival) {
+            self.active.sort_by_key(|queued| queued.arrival);
+        }
+    }
+
+    pub fn parked(&self) -> usize {
+        self.parked_count
+    }
+
+    pub fn each_parked(&self) -> impl Iterator<Item = &Queued<J>> {
+        self.parked.values().flatten()
+    }
+
+    pub fn park(&mut self, on: SlotId, mut queued: Queued<J>) {
+        queued.times_parked += 1;
+        self.parked_count += 1;
+        self.parked.entry(on).or_default().push(queued);
+    }
+
+    pub fn unpark(&mut self, slot: SlotId) {
+        if let Some(parked) = self.parked.remove(&slot) {
+            self.parked_count -= parked.len();
+            self.active.extend(parked);
+        }
+    }
+
+    /// Removes the requests for which `leaves` is true, active or parked.
+    pub fn extract(&mut self, leaves: impl Fn(&Queued<J>) -> bool) -> Vec<Queued<J>> {
+        let mut left = Vec::new();
+        self.parked.retain(|_, parked| {
+            left.extend(parked.extract_if(.., |queued| leaves(queued)));
+            !parked.is_empty()
+        });
+        self.parked_count -= left.len();
+        left.extend(self.active.extract_if(.., |queued| leaves(queued)));
+        left
+    }
+}
