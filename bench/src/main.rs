@@ -10,6 +10,7 @@ mod report;
 mod rig;
 mod rounds;
 mod shop;
+mod traffic;
 mod workloads;
 
 use std::fs;
@@ -20,6 +21,7 @@ use anyhow::{Context, Result, ensure};
 use clap::Parser;
 
 use crate::options::{Child, Options};
+use crate::plan::Measured;
 use crate::report::Row;
 use crate::rig::Rig;
 
@@ -48,7 +50,8 @@ async fn run(options: Options) -> Result<()> {
 
 async fn measure(options: &Options) -> Result<()> {
     let began = Instant::now();
-    let cases = plan::select(&options.only, &options.backend)?;
+    let cases = plan::select(options)?;
+    options.traffic.check()?;
     // An unwritable file should fail now, not after ten minutes.
     for path in options.json.iter().chain(&options.chart) {
         let opened = fs::File::options().create(true).append(true).open(path);
@@ -58,18 +61,22 @@ async fn measure(options: &Options) -> Result<()> {
     println!("{}", machine::describe());
     let mut rig = Rig::start(cases.iter().flat_map(plan::Case::servers)).await;
     println!("{}\n{}\n", rig.versions().await?, options.pace());
-    println!("{}", report::heading());
+    if !options.alone {
+        println!("{}", report::heading());
+    }
 
     let (mut rows, mut failed) = (Vec::new(), 0);
     for case in &cases {
-        match case.measure(&mut rig, options.pace()).await {
-            Ok(row) => {
+        let (label, backend) = (report::label(case.name, case.instances()), case.backend);
+        match case.measure(&mut rig, options).await {
+            Ok(Measured::Row(row)) => {
                 println!("{row}");
-                rows.push(row);
+                rows.push(*row);
                 save(options, &rows)?;
             }
+            Ok(Measured::Alone(line)) => println!("{label:<18} {:<9} {line}", backend.to_string()),
             Err(error) => {
-                println!("{} on {} FAILED: {error:#}", case.name, case.backend);
+                println!("{label} on {backend} FAILED: {error:#}");
                 failed += 1;
             }
         }

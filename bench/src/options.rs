@@ -9,6 +9,7 @@ use clap::{Parser, Subcommand, value_parser};
 use fenced_tests::servers::Kind;
 
 use crate::rounds::Pace;
+use crate::traffic::Choices;
 use crate::{plan, shop};
 
 /// Measures Fenced beside its peers, on throw-away servers on this machine
@@ -27,6 +28,7 @@ pub struct Options {
     /// Measure nothing, and take the rows from an earlier run's JSON
     #[arg(long, value_name = "FILE")]
     #[arg(conflicts_with_all = ["quick", "only", "backend", "duration", "rounds", "jvm_warm_up"])]
+    #[arg(conflicts_with_all = ["instances", "alone", "peer_pool", "traffic"])]
     pub from: Option<PathBuf>,
     /// Only these workloads, separated by commas
     #[arg(long, value_name = "WORKLOAD", value_delimiter = ',', ignore_case = true)]
@@ -35,6 +37,15 @@ pub struct Options {
     /// Only these lock back ends, separated by commas
     #[arg(long, value_name = "NAME", value_delimiter = ',', ignore_case = true)]
     pub backend: Vec<Kind>,
+    /// Only the rows with this many instances of the service: 1 or 3
+    #[arg(long, value_name = "N")]
+    pub instances: Option<usize>,
+    /// Only the HTTP rows that have a peer, and only Fenced's side of them
+    #[arg(long, conflicts_with_all = ["json", "chart", "peer_pool"])]
+    pub alone: bool,
+    /// The connections that each instance of the HTTP peer has to its store [default: the fastest]
+    #[arg(long, value_name = "N", value_parser = value_parser!(u8).range(1..=64))]
+    pub peer_pool: Option<u8>,
     /// How long each side runs in a round [default: 1500ms, or 600ms with --quick]
     #[arg(long, value_name = "DUR", value_parser = length)]
     duration: Option<Duration>,
@@ -44,6 +55,8 @@ pub struct Options {
     /// How long to load ZooKeeper before measuring it [default: 30s, or 20s with --quick]
     #[arg(long, value_name = "DUR", value_parser = length)]
     jvm_warm_up: Option<Duration>,
+    #[command(flatten)]
+    pub traffic: Choices,
     #[command(subcommand)]
     pub child: Option<Child>,
 }

@@ -3,11 +3,12 @@
 use anyhow::{Result, ensure};
 use fenced_tests::servers::Kind::{self, Etcd, MySql, Postgres, Redis, Sqlite, ZooKeeper};
 
+use crate::options::Options;
 use crate::peers::Recipe;
 use crate::report::{Goal, Row};
 use crate::rig::Rig;
-use crate::rounds::Pace;
-use crate::shop::Way;
+use crate::shop::{Layout, Way};
+use crate::traffic::Mix;
 use crate::workloads::locking::{self, Shape};
 use crate::workloads::{guard, memory, orders};
 
@@ -22,6 +23,20 @@ const LOCK_TARGETS: [(Kind, [f64; 3]); 4] = [
 const SHAPES: [(&str, Shape); 3] =
     [("solo", Shape::SOLO), ("spread", Shape::SPREAD), ("contended", Shape::CONTENDED)];
 
+/// Our rate over the peer's with one instance and with three.
+const TRAFFIC_TARGETS: [(&str, Mix, [f64; 2]); 5] = [
+    ("hot", Mix::Hot, [5.0, 4.0]),
+    ("baskets", Mix::Baskets, [2.0, 1.5]),
+    ("merchant", Mix::Merchant, [4.0, 3.0]),
+    ("payments", Mix::Payments, [1.5, 1.0]),
+    ("catalogue", Mix::Catalogue, [1.25, 1.0]),
+];
+
+const INSTANCES: [usize; 2] = [1, 3];
+
+/// Where the locks are when Postgres is the store.
+const BESIDE_POSTGRES: [Kind; 2] = [Etcd, Postgres];
+
 /// A rate is flat if it keeps this much of itself at ten times the size.
 const FLAT: f64 = 0.8;
 
@@ -34,17 +49,22 @@ pub struct Case {
     work: Work,
 }
 
+pub enum Measured {
+    Row(Box<Row>),
+    /// Our side without a peer, as text.
+    Alone(String),
+}
+
 #[derive(Clone, Copy)]
 enum Work {
     Locks { shape: Shape, ours: Recipe, theirs: Recipe },
     AfterBurst,
     Guard,
-    Orders { items: u32, theirs: Way },
-    TwoInstances,
+    Traffic(Mix, Layout),
     Waiters,
     LockMemory,
     StoredOrders,
-    Overload,
+    Overload(Mix),
 }
 
 /// The rows with a target come first, and those that leave much behind on a server come last.
@@ -54,6 +74,10 @@ fn all() -> Vec<Case> {
         cases.push(Case { name, backend, goal, work });
     };
     let locks = |shape, theirs| Work::Locks { shape, ours: Recipe::Fenced, theirs };
+    let traffic = |mix, locks, instances| {
+        let store = if locks == Etcd { Postgres } else { locks };
+        Work::Traffic(mix, Layout { way: Way::Fenced(locks), store, instances, ..Layout::USUAL })
+    };
     let target = |ratio| Some(Goal::Target(ratio));
 
     for (backend, targets) in LOCK_TARGETS {
@@ -62,9 +86,33 @@ fn all() -> Vec<Case> {
         }
     }
     add("guard", Etcd, target(0.75), Work::Guard);
-    add("hot", Etcd, target(3.0), Work::Orders { items: 1, theirs: Way::Conditional });
-    add("hot-locked", Etcd, target(15.0), Work::Orders { items: 1, theirs: Way::Locked });
-    add("catalogue", Etcd, target(1.0), Work::Orders { items: 10_000, theirs: Way::Locked });
+    for (name, mix, targets) in TRAFFIC_TARGETS {
+        for (instances, ratio) in INSTANCES.into_iter().zip(targets) {
+            for backend in BESIDE_POSTGRES {
+                add(name, backend, target(ratio), traffic(mix, backend, instances));
+            }
+        }
+    }
+
+    for backend in BESIDE_POSTGRES {
+        let layout = Layout { way: Way::Fenced(backend), connections: 1, ..Layout::USUAL };
+        add("lone", backend, None, Work::Traffic(Mix::Catalogue, layout));
+    }
+    let other_traffic: [(_, _, &[Kind]); 6] = [
+        ("long-baskets", Mix::LongBaskets, &BESIDE_POSTGRES),
+        ("catalogue-large", Mix::LargeCatalogue, &BESIDE_POSTGRES),
+        ("baskets-mysql", Mix::Baskets, &[MySql]),
+        ("payments-mysql", Mix::Payments, &[MySql]),
+        ("baskets-sqlite", Mix::Baskets, &[Sqlite]),
+        ("payments-sqlite", Mix::Payments, &[Sqlite]),
+    ];
+    for (name, mix, backends) in other_traffic {
+        for instances in INSTANCES {
+            for &backend in backends {
+                add(name, backend, None, traffic(mix, backend, instances));
+            }
+        }
+    }
 
     let others = [
         (["solo-mysql", "spread-mysql", "contended-mysql"], MySql, Recipe::LeaseRow),
@@ -87,12 +135,12 @@ fn all() -> Vec<Case> {
         );
     }
     add("contended-after", Etcd, None, Work::AfterBurst);
-    add("hot-two-instances", Etcd, Some(Goal::ShareAtLeast(0.25)), Work::TwoInstances);
 
     for (backend, _) in LOCK_TARGETS {
         add("growth-waiters", backend, Some(Goal::AtLeast(FLAT)), Work::Waiters);
     }
-    add("growth-overload", Etcd, Some(Goal::AtMost(1.25)), Work::Overload);
+    add("growth-overload", Etcd, Some(Goal::AtMost(1.25)), Work::Overload(Mix::Hot));
+    add("growth-baskets", Etcd, Some(Goal::AtMost(1.25)), Work::Overload(Mix::Baskets));
     add("growth-orders", Etcd, Some(Goal::AtLeast(FLAT)), Work::StoredOrders);
     for (backend, _) in LOCK_TARGETS {
         add("growth-locks", backend, Some(Goal::AtMost(1.0)), Work::LockMemory);
@@ -111,14 +159,23 @@ pub fn names() -> Vec<&'static str> {
     names
 }
 
-/// The rows that pass both filters. An empty filter passes all.
-pub fn select(workloads: &[String], backends: &[Kind]) -> Result<Vec<Case>> {
+/// The rows that pass every filter. An empty filter passes all.
+pub fn select(options: &Options) -> Result<Vec<Case>> {
+    let Options { only, backend, instances, alone, traffic, .. } = options;
     let mut cases = all();
     cases.retain(|case| {
-        (workloads.is_empty() || workloads.iter().any(|name| name.eq_ignore_ascii_case(case.name)))
-            && (backends.is_empty() || backends.contains(&case.backend))
+        (only.is_empty() || only.iter().any(|name| name.eq_ignore_ascii_case(case.name)))
+            && (backend.is_empty() || backend.contains(&case.backend))
+            && instances.is_none_or(|count| count == case.instances())
+            && (!alone || matches!(case.work, Work::Traffic(..)))
     });
-    ensure!(!cases.is_empty(), "none of the chosen workloads runs on the chosen back ends");
+    ensure!(!cases.is_empty(), "no row fits --only, --backend, --instances and --alone together");
+    for case in &mut cases {
+        if let Work::Traffic(_, layout) = &mut case.work {
+            layout.connections = traffic.connections.map_or(layout.connections, usize::from);
+            case.goal = case.goal.filter(|_| !traffic.reshape());
+        }
+    }
     Ok(cases)
 }
 
@@ -129,11 +186,17 @@ impl Case {
             Work::Locks { .. } | Work::AfterBurst | Work::Waiters | Work::LockMemory => {
                 vec![self.backend]
             }
+            Work::Traffic(_, layout) => vec![self.backend, layout.store],
             _ => vec![self.backend, Postgres],
         }
     }
 
-    pub async fn measure(&self, rig: &mut Rig, mut pace: Pace) -> Result<Row> {
+    pub fn instances(&self) -> usize {
+        if let Work::Traffic(_, layout) = self.work { layout.instances } else { 1 }
+    }
+
+    pub async fn measure(&self, rig: &mut Rig, options: &Options) -> Result<Measured> {
+        let mut pace = options.pace();
         let Self { backend, goal, .. } = *self;
         if goal.is_none() {
             pace.rounds = pace.rounds_without_goal;
@@ -147,14 +210,20 @@ impl Case {
             }
             Work::AfterBurst => locking::after_burst(rig, backend, pace).await,
             Work::Guard => guard::against_unguarded(rig, pace).await,
-            Work::Orders { items, theirs } => orders::against(rig, items, theirs, pace).await,
-            Work::TwoInstances => orders::two_instances(rig, pace).await,
+            Work::Traffic(mix, layout) if options.alone => {
+                let line = orders::alone(rig, (mix, layout), &options.traffic, pace).await;
+                return line.map(Measured::Alone);
+            }
+            Work::Traffic(mix, layout) => {
+                let pool = options.peer_pool.map(usize::from);
+                orders::against(rig, (mix, layout), &options.traffic, pool, pace).await
+            }
             Work::Waiters => locking::waiters(rig, backend, pace).await,
             Work::LockMemory => memory::per_lock(rig, backend).await,
             Work::StoredOrders => orders::stored(rig, pace).await,
-            Work::Overload => memory::overloaded(rig, pace).await,
+            Work::Overload(mix) => memory::overloaded(rig, mix, pace).await,
         };
-        Ok(Row::new(self.name, backend, goal, outcome?))
+        Ok(Measured::Row(Row::new(self.name, backend, goal, outcome?).into()))
     }
 }
 
@@ -165,9 +234,10 @@ mod tests {
     use super::*;
 
     #[test]
-    fn each_workload_runs_once_per_back_end_and_targets_keep_their_names_to_themselves() {
+    fn each_row_runs_once_and_targets_keep_their_names_to_themselves() {
         let cases = all();
-        let rows: BTreeSet<_> = cases.iter().map(|case| (case.name, case.backend)).collect();
+        let rows: BTreeSet<_> =
+            cases.iter().map(|case| (case.name, case.backend, case.instances())).collect();
         assert_eq!(rows.len(), cases.len());
 
         let (targeted, rest): (Vec<_>, Vec<_>) =

@@ -1,10 +1,13 @@
 //! The servers of one run.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::fs;
 
 use anyhow::{Result, anyhow};
 use fenced_tests::servers::{Kind, Link, Server};
 use futures_util::future::join_all;
+
+use crate::traffic::Mix;
 
 pub struct Rig {
     /// One that did not start fails the rows that need it, and no others.
@@ -12,6 +15,8 @@ pub struct Rig {
     postgres_databases: Vec<Link>,
     etcd_was_used: bool,
     pub jvm_is_warm: bool,
+    /// The peer's best pool size, by mix, store, instances and connections.
+    pub peer_pools: BTreeMap<(Mix, Kind, usize, usize), usize>,
 }
 
 /// A database or a namespace that nothing else uses.
@@ -21,6 +26,8 @@ pub struct Place {
     pub link: Link,
     /// The server's host and port.
     pub address: String,
+    /// The id of the server's process, if it has one.
+    pub process: Option<u32>,
 }
 
 impl Rig {
@@ -28,7 +35,13 @@ impl Rig {
         let start = async |kind| (kind, Server::builder(kind).benchmark().start().await);
         let servers = join_all(kinds.collect::<BTreeSet<_>>().into_iter().map(start)).await;
         let servers = servers.into_iter().collect();
-        Self { servers, postgres_databases: Vec::new(), etcd_was_used: false, jvm_is_warm: false }
+        Self {
+            servers,
+            postgres_databases: Vec::new(),
+            etcd_was_used: false,
+            jvm_is_warm: false,
+            peer_pools: BTreeMap::new(),
+        }
     }
 
     pub async fn versions(&self) -> Result<String> {
@@ -42,11 +55,13 @@ impl Rig {
     pub async fn place(&mut self, kind: Kind) -> Result<Place> {
         let server = self.server(kind)?;
         let (link, address) = (server.database_link().await?, server.address().to_string());
+        let process = fs::read_to_string(server.directory().join("pid")).ok();
+        let process = process.and_then(|id| id.trim().parse().ok());
         self.etcd_was_used |= kind == Kind::Etcd;
         if kind == Kind::Postgres {
             self.postgres_databases.push(link.clone());
         }
-        Ok(Place { kind, link, address })
+        Ok(Place { kind, link, address, process })
     }
 
     /// Drops the last row's databases, whose vacuuming would otherwise be charged to the next.

@@ -66,7 +66,17 @@ pub async fn duel(
     figures
 }
 
-/// The median of the rounds' rates, and the p99 of all their steps together.
+/// Warms one side and runs its rounds.
+pub async fn alone(side: &mut impl Side, pace: Pace) -> Result<Figure> {
+    side.run(pace.length / 2).await?;
+    let mut samples = Vec::new();
+    for _ in 0..pace.rounds {
+        samples.push(side.run(pace.length).await?);
+    }
+    figure(&samples)
+}
+
+/// The median of the rounds' rates, and the latencies of all their steps together.
 fn figure(samples: &[Sample]) -> Result<Figure> {
     let mut rates: Vec<_> = samples.iter().map(|sample| sample.rate).collect();
     rates.sort_by(f64::total_cmp);
@@ -77,10 +87,12 @@ fn figure(samples: &[Sample]) -> Result<Figure> {
     let last = rates.len() - 1;
     let median = rates[last / 2].midpoint(rates[last.div_ceil(2)]);
     ensure!(median > 0.0, "in most rounds nothing finished: try a longer --duration");
+    let millis = |quantile| Some(latencies.value_at_quantile(quantile) as f64 / 1000.0);
     Ok(Figure {
         value: median,
         range: (last > 0).then(|| [rates[0], rates[last]]),
-        p99_ms: Some(latencies.value_at_quantile(0.99) as f64 / 1000.0),
+        p50_ms: millis(0.5),
+        p99_ms: millis(0.99),
     })
 }
 
@@ -97,8 +109,9 @@ mod tests {
     #[test]
     fn a_figure_is_the_median_rate_and_the_p99_of_all_rounds() {
         let samples = [sample(90.0, 100, 49), sample(10.0, 2000, 2), sample(20.0, 100, 49)];
-        let Figure { value, range, p99_ms } = figure(&samples).unwrap();
+        let Figure { value, range, p50_ms, p99_ms } = figure(&samples).unwrap();
         assert_eq!((value, range, p99_ms), (20.0, Some([10.0, 90.0]), Some(2.0)));
+        assert_eq!(p50_ms, Some(0.1));
         assert_eq!(figure(&samples[..2]).unwrap().value, 50.0);
     }
 

@@ -11,16 +11,21 @@ pub async fn connect(address: &str) -> Result<etcd_client::Client> {
     Ok(etcd_client::Client::connect([address], None).await?)
 }
 
-/// A kept-alive lease for one task. The service lets in everyone who shares the holder's lease.
-pub struct Session {
+/// One task's lock, with a kept-alive lease of its own. The service lets in everyone who shares
+/// the holder's lease.
+struct Named {
     service: LockClient,
     lease: i64,
+    name: String,
+    /// What unlocks it.
+    key: Vec<u8>,
     _renewal: JoinSet<()>,
 }
 
-impl Session {
-    pub async fn open(client: &etcd_client::Client) -> Result<Self> {
-        let mut leases = client.lease_client();
+#[async_trait]
+impl Client for etcd_client::Client {
+    async fn prepare(&self, name: &str) -> Result<Box<dyn Lock>> {
+        let mut leases = self.lease_client();
         let lease = leases.grant(TTL.as_secs().try_into()?, None).await?.id();
         let renewal = JoinSet::from_iter([async move {
             loop {
@@ -29,43 +34,21 @@ impl Session {
                 drop(leases.keep_alive(lease).await);
             }
         }]);
-        Ok(Self { service: client.lock_client(), lease, _renewal: renewal })
+        let (service, name) = (self.lock_client(), name.into());
+        Ok(Box::new(Named { service, lease, name, key: Vec::new(), _renewal: renewal }))
     }
-
-    /// Waits for `name`, and returns the key that unlocks it.
-    pub async fn lock(&mut self, name: &str) -> Result<Vec<u8>> {
-        let options = LockOptions::new().with_lease(self.lease);
-        Ok(self.service.lock(name, Some(options)).await?.key().to_vec())
-    }
-
-    pub async fn unlock(&mut self, key: Vec<u8>) -> Result<()> {
-        self.service.unlock(key).await?;
-        Ok(())
-    }
-}
-
-#[async_trait]
-impl Client for etcd_client::Client {
-    async fn prepare(&self, name: &str) -> Result<Box<dyn Lock>> {
-        let session = Session::open(self).await?;
-        Ok(Box::new(Named { session, name: name.into(), key: Vec::new() }))
-    }
-}
-
-struct Named {
-    session: Session,
-    name: String,
-    key: Vec<u8>,
 }
 
 #[async_trait]
 impl Lock for Named {
     async fn acquire(&mut self) -> Result<Option<i64>> {
-        self.key = self.session.lock(&self.name).await?;
+        let options = LockOptions::new().with_lease(self.lease);
+        self.key = self.service.lock(self.name.as_str(), Some(options)).await?.key().to_vec();
         Ok(None)
     }
 
     async fn release(&mut self) -> Result<()> {
-        self.session.unlock(std::mem::take(&mut self.key)).await
+        self.service.unlock(std::mem::take(&mut self.key)).await?;
+        Ok(())
     }
 }

@@ -12,8 +12,8 @@ const GAP: f64 = 10.0;
 /// An SVG document.
 pub fn chart(rows: &[Row]) -> String {
     let mut rows: Vec<_> = rows.iter().filter_map(|row| Some((row, row.target()?))).collect();
-    let order: Vec<_> = rows.iter().map(|(row, _)| &row.workload).collect();
-    rows.sort_by_key(|(row, _)| order.iter().position(|name| **name == row.workload));
+    let order: Vec<_> = rows.iter().map(|(row, _)| row.label()).collect();
+    rows.sort_by_key(|(row, _)| order.iter().position(|name| *name == row.label()));
 
     let powers = || rows.iter().flat_map(|(row, target)| [power(row.ratio), power(*target)]);
     let (low, high) = (powers().fold(-1.0, f64::min).floor(), powers().fold(1.0, f64::max).ceil());
@@ -22,16 +22,20 @@ pub fn chart(rows: &[Row]) -> String {
     let (mut bars, mut y, mut previous) = (Vec::new(), TOP - LINE / 2.0, None);
     for &(row, target) in &rows {
         y += LINE;
-        if previous.replace(&row.workload) != Some(&row.workload) {
+        if previous.replace(row.label()) != Some(row.label()) {
             y += GAP;
-            bars.push(text("strong", 20.0, y, &row.workload));
+            bars.push(text("strong", 20.0, y, &row.label()));
         }
         let class = if row.verdict == Some(Verdict::Met) { "met" } else { "missed" };
         let (start, width) = (x(row.ratio.min(1.0)), (x(row.ratio) - x(1.0)).abs().max(2.0));
-        let tail = if row.verdict == Some(Verdict::MissedP99) { "p99" } else { "" };
+        let tail = match row.verdict {
+            Some(Verdict::MissedP99) => "p99",
+            Some(Verdict::MissedShare) => "share",
+            _ => "",
+        };
         bars.extend([
-            text("", 112.0, y, &row.backend),
-            text("faint", 190.0, y, &row.peer),
+            text("", 122.0, y, &row.backend),
+            text("faint", 200.0, y, &row.peer),
             format!(
                 r#"<rect class="{class}" x="{start:.1}" y="{}" width="{width:.1}" height="12"/>"#,
                 y - 6.0

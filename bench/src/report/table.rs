@@ -11,6 +11,10 @@ pub fn heading() -> String {
     ])
 }
 
+pub fn label(workload: &str, instances: usize) -> String {
+    if instances > 1 { format!("{workload} ×{instances}") } else { workload.into() }
+}
+
 pub fn summary(rows: &[Row]) -> String {
     let met = |targets: bool| {
         let judged = rows.iter().filter(|row| row.target().is_some() == targets);
@@ -26,16 +30,16 @@ impl fmt::Display for Row {
         let goal = self.goal.map_or(String::new(), |goal| match goal {
             Goal::Target(least) | Goal::AtLeast(least) => format!(">= {least}"),
             Goal::AtMost(most) => format!("<= {most}"),
-            Goal::ShareAtLeast(least) => format!("{:.0}% each", 100.0 * least),
         });
         let verdict = self.verdict.map_or("", |verdict| match verdict {
             Verdict::Met => "met",
             Verdict::Missed => "MISSED",
             Verdict::MissedP99 => "P99 WORSE",
+            Verdict::MissedShare => "UNEVEN",
         });
         let p99 = |ms: Option<f64>| ms.map_or(String::new(), |ms| format!("{ms:.2}"));
         f.write_str(&line([
-            &self.workload,
+            &self.label(),
             &self.backend,
             &format!("{:.0}", self.ours),
             &spread(self.ours, self.ours_range),
@@ -51,7 +55,7 @@ impl fmt::Display for Row {
         ]))?;
         if !self.shares.is_empty() {
             let shares = self.shares.iter().map(|share| format!("{:.0}%", 100.0 * share));
-            write!(f, "\n  the instances took {}", shares.collect::<Vec<_>>().join(" and "))?;
+            write!(f, "\n  the instances took {}", shares.collect::<Vec<_>>().join(", "))?;
         }
         if !self.note.is_empty() {
             write!(f, "\n  {}", self.note)?;

@@ -1,44 +1,68 @@
-//! One keep-alive connection that orders without pause.
+//! One keep-alive connection that sends requests without pause.
 //!
 //! It shares the processors with what it measures, so it writes its requests by hand and reads no
 //! more of an answer than the status and the length.
 
 use std::io::Write;
 use std::net::SocketAddr;
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
+use fastrand::Rng;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 
+use super::books::Accepted;
 use crate::load::Worker;
+use crate::traffic::{Ask, Traffic};
 
 /// Far less than `Retry-After` asks for, yet enough to leave the service a processor.
 const BACK_OFF: Duration = Duration::from_millis(100);
 
 pub struct Buyer {
     pub address: SocketAddr,
-    pub accepted: i64,
+    pub accepted: Accepted,
     pub turned_away: i64,
-    items: u32,
+    traffic: Arc<Traffic>,
+    rng: Rng,
     stream: TcpStream,
     buffer: Vec<u8>,
 }
 
 impl Buyer {
-    pub async fn connect(address: SocketAddr, items: u32) -> Result<Self> {
+    pub async fn connect(address: SocketAddr, traffic: &Arc<Traffic>, rng: Rng) -> Result<Self> {
         let stream = TcpStream::connect(address).await.context("cannot connect to the service")?;
         stream.set_nodelay(true)?;
-        let buffer = Vec::with_capacity(1024);
-        Ok(Self { address, accepted: 0, turned_away: 0, items, stream, buffer })
+        let (accepted, traffic, buffer) = (Accepted::default(), traffic.clone(), Vec::new());
+        Ok(Self { address, accepted, turned_away: 0, traffic, rng, stream, buffer })
     }
 
-    async fn order(&mut self, sku: u32) -> Result<u16> {
-        let body = format!(r#"{{"items":[{{"sku":"{sku}","quantity":1}}]}}"#);
+    /// The next request's path and body, and the items or the money that it moves.
+    fn next(&mut self) -> (&'static str, String, i64) {
+        let names = &self.traffic.names;
+        match self.traffic.next(&mut self.rng) {
+            Ask::Order(items) => {
+                let mut body = String::from(r#"{"items":["#);
+                for item in &items {
+                    body.extend([r#"{"sku":""#, &names[*item], r#"","quantity":1},"#]);
+                }
+                body.pop();
+                ("/orders", body + "]}", items.len() as i64)
+            }
+            Ask::Transfer { from, to, amount } => {
+                let (from, to) = (&names[from], &names[to]);
+                let body = format!(r#"{{"from":"{from}","to":"{to}","amount":{amount}}}"#);
+                ("/transfers", body, amount)
+            }
+        }
+    }
+
+    async fn post(&mut self, path: &str, body: &str) -> Result<u16> {
         self.buffer.clear();
         write!(
             &mut self.buffer,
-            "POST /orders HTTP/1.1\r\nHost: localhost\r\nContent-Type: application/json\r\n\
+            "POST {path} HTTP/1.1\r\nHost: localhost\r\nContent-Type: application/json\r\n\
              Content-Length: {}\r\n\r\n{body}",
             body.len()
         )?;
@@ -55,14 +79,18 @@ impl Buyer {
 
 impl Worker for Buyer {
     async fn step(&mut self) -> Result<bool> {
-        let status = self.order(fastrand::u32(..self.items)).await?;
+        let (path, body, units) = self.next();
+        let status = self.post(path, &body).await?;
         match status {
-            201 => self.accepted += 1,
+            201 => {
+                self.accepted.requests += 1;
+                self.accepted.units += units;
+            }
             503 => {
                 self.turned_away += 1;
                 tokio::time::sleep(BACK_OFF).await;
             }
-            _ => bail!("an order was answered with {}", String::from_utf8_lossy(&self.buffer)),
+            _ => bail!("a request was answered with {}", String::from_utf8_lossy(&self.buffer)),
         }
         Ok(status == 201)
     }

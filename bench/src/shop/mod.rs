@@ -1,84 +1,122 @@
 //! demo-inventory under load: its processes, its buyers, and the audit of its books.
 
+mod books;
 mod buyer;
-mod executors;
+mod costs;
 mod instance;
+mod peer;
 
-use std::time::Duration;
+use std::process;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
-use demo_inventory::Config;
-use demo_inventory::model::item_lock;
-use demo_inventory::tables::Tables;
-use fenced_store::Store;
+use fastrand::Rng;
 use fenced_tests::servers::Kind;
-use futures_util::future::try_join_all;
-use lock_core::{Locks, Name, Url};
-use sqlx::postgres::PgPoolOptions;
-use sqlx::{PgPool, query, query_as, raw_sql};
+use futures_util::future::join_all;
+use lock_core::Locks;
 
+use self::books::Accepted;
 use self::buyer::Buyer;
-pub use self::executors::Way;
+use self::costs::{Costs, Reading};
 use self::instance::Instance;
 pub use self::instance::{Settings, serve};
+pub use self::peer::routines;
 use crate::load::{self, Sample};
-use crate::rig::Rig;
+use crate::machine::Processes;
+use crate::rig::{Place, Rig};
 use crate::rounds::Side;
+use crate::traffic::Traffic;
 
-/// Of each item. No run sells out.
-const STOCK: i64 = 1_000_000_000;
-
-/// A pool like the service's own: as large, and with no ping before a connection is handed out.
-pub async fn pool(url: &Url) -> Result<PgPool> {
-    let size = Config::new(url.clone()).connections;
-    let options = PgPoolOptions::new().max_connections(size).test_before_acquire(false);
-    Ok(fenced_store::sql::connect(url, options).await?)
+/// What carries out the requests.
+#[derive(Clone, Copy)]
+pub enum Way {
+    /// The service as it ships, with its locks in this back end.
+    Fenced(Kind),
+    /// The peer, with this many connections to the store from each instance.
+    Peer(usize),
 }
 
 #[derive(Clone, Copy)]
 pub struct Layout {
     pub way: Way,
-    pub items: u32,
+    pub store: Kind,
     pub stored_orders: u32,
     pub instances: usize,
-    /// Over all the instances.
+    /// To each instance.
     pub connections: usize,
 }
 
 impl Layout {
-    pub const HOT: Self =
-        Self { way: Way::Fenced, items: 1, stored_orders: 0, instances: 1, connections: 64 };
+    pub const USUAL: Self = Self {
+        way: Way::Fenced(Kind::Etcd),
+        store: Kind::Postgres,
+        stored_orders: 0,
+        instances: 1,
+        connections: 64,
+    };
 }
 
-/// The service on a Postgres database of its own, with its locks in etcd.
+/// The service, on a database of its own.
 pub struct Shop {
     layout: Layout,
-    pool: PgPool,
+    traffic: Arc<Traffic>,
+    store: Place,
+    /// If they are not in the store.
+    locks: Option<Place>,
     instances: Vec<Instance>,
     buyers: Vec<Buyer>,
+    /// What instances that have since been replaced accepted.
+    carried: Accepted,
+    /// Seeds the buyers.
+    rng: Rng,
     overloaded: bool,
+    /// `None` until the instances have had a run to warm them, which is left out.
+    costs: Option<Costs>,
 }
 
 impl Shop {
-    pub async fn open(rig: &mut Rig, layout: Layout) -> Result<Self> {
-        let settings = Settings {
-            way: layout.way,
-            store: rig.place(Kind::Postgres).await?.link.to_string(),
-            locks: rig.place(Kind::Etcd).await?.link.to_string(),
+    pub async fn open(rig: &mut Rig, layout: Layout, traffic: &Arc<Traffic>) -> Result<Self> {
+        let store = rig.place(layout.store).await?;
+        let locks = match layout.way {
+            Way::Fenced(kind) if kind != layout.store => Some(rig.place(kind).await?),
+            _ => None,
         };
-        let pool = pool(&settings.store.parse()?).await?;
-        let locks = Locks::connect(settings.locks.as_str()).await?;
-        let stocked = stock(&pool, &locks, layout).await;
+        let mut shop = Self {
+            layout,
+            traffic: traffic.clone(),
+            store,
+            locks,
+            instances: Vec::new(),
+            buyers: Vec::new(),
+            carried: Accepted::default(),
+            rng: Rng::with_seed(traffic.seed),
+            overloaded: false,
+            costs: None,
+        };
+        // The service makes its tables as it starts.
+        shop.restart(layout.way).await?;
+        let locks = Locks::connect(shop.locks_url()).await?;
+        let stocked = shop.stock(&locks).await;
         locks.close().await;
         stocked.context("cannot stock the shop")?;
-
-        let mut instances = Vec::new();
-        for _ in 0..layout.instances {
-            instances.push(Instance::start(&settings).await?);
-        }
-        let mut shop = Self { layout, pool, instances, buyers: Vec::new(), overloaded: false };
-        shop.connect(layout.connections).await?;
         Ok(shop)
+    }
+
+    /// Replaces the instances, and keeps the books. The buyers' requests start over.
+    pub async fn restart(&mut self, way: Way) -> Result<()> {
+        self.carried = self.accepted();
+        self.buyers.clear();
+        join_all(self.instances.drain(..).map(Instance::stop)).await;
+        (self.layout.way, self.rng, self.costs) = (way, Rng::with_seed(self.traffic.seed), None);
+
+        let peer = if let Way::Peer(connections) = way { Some(connections) } else { None };
+        let settings =
+            Settings { store: self.store.link.to_string(), locks: self.locks_url(), peer };
+        for _ in 0..self.layout.instances {
+            self.instances.push(Instance::start(&settings).await?);
+        }
+        self.connect(self.layout.connections).await
     }
 
     /// Raises the number of connections to more than the service has room for. From now on an
@@ -93,13 +131,19 @@ impl Shop {
         self.instances[0].process
     }
 
-    /// Each instance's part of the orders so far.
+    /// Each instance's part of the requests so far, if there are several.
     pub fn shares(&self) -> Vec<f64> {
         let share = |instance: &Instance| {
             let own = self.buyers.iter().filter(|buyer| buyer.address == instance.address);
-            own.map(|buyer| buyer.accepted).sum::<i64>() as f64 / self.accepted() as f64
+            let own: i64 = own.map(|buyer| buyer.accepted.requests).sum();
+            own as f64 / (self.accepted().requests - self.carried.requests) as f64
         };
-        self.instances.iter().map(share).collect()
+        self.instances.iter().filter(|_| self.instances.len() > 1).map(share).collect()
+    }
+
+    /// What the rounds cost, as clauses that each begin with a semicolon.
+    pub fn costs(&self) -> String {
+        self.costs.as_ref().map(Costs::to_string).unwrap_or_default()
     }
 
     /// How many requests have got 503.
@@ -107,69 +151,72 @@ impl Shop {
         self.buyers.iter().map(|buyer| buyer.turned_away).sum()
     }
 
-    fn accepted(&self) -> i64 {
-        self.buyers.iter().map(|buyer| buyer.accepted).sum()
+    fn accepted(&self) -> Accepted {
+        self.buyers.iter().map(|buyer| buyer.accepted).chain([self.carried]).sum()
     }
 
+    fn locks_url(&self) -> String {
+        self.locks.as_ref().unwrap_or(&self.store).link.to_string()
+    }
+
+    async fn stock(&self, locks: &Locks) -> Result<()> {
+        let (store, Layout { way, stored_orders, .. }) = (&self.store.link, self.layout);
+        books::stock(store, locks.namespace(), &self.traffic).await?;
+        if stored_orders > 0 {
+            books::age(store, locks.namespace(), stored_orders).await?;
+        }
+        match way {
+            Way::Fenced(_) => books::fence(store, locks, &self.traffic).await,
+            Way::Peer(_) => store.execute(routines(self.store.kind).1).await,
+        }
+    }
+
+    /// Adds buyers until each instance has this many.
     async fn connect(&mut self, connections: usize) -> Result<()> {
-        for instance in self.instances.iter().cycle().take(connections - self.buyers.len()) {
-            self.buyers.push(Buyer::connect(instance.address, self.layout.items).await?);
+        let missing = connections * self.instances.len() - self.buyers.len();
+        for Instance { address, .. } in self.instances.iter().cycle().take(missing) {
+            self.buyers.push(Buyer::connect(*address, &self.traffic, self.rng.fork()).await?);
         }
         Ok(())
     }
 
-    /// Every 201 is one stored order and one item less, and nothing else is.
-    async fn audit(&self) -> Result<()> {
-        let refused = self.turned_away();
-        ensure!(self.overloaded || refused == 0, "{refused} requests got 503");
-        let books = query_as(include_str!("audit.sql")).bind(STOCK).fetch_one(&self.pool);
-        let (gone, sold, stored): (i64, i64, i64) = books.await?;
-        let (accepted, stored) = (self.accepted(), stored - i64::from(self.layout.stored_orders));
-        ensure!(
-            [gone, sold, stored] == [accepted; 3],
-            "{accepted} orders were accepted, but {stored} are stored, {sold} items are sold, \
-             and the stock fell by {gone}"
-        );
-        Ok(())
+    async fn read_counters(&self) -> Result<Reading> {
+        let (mut batches, mut batched) = (0.0, 0.0);
+        for Instance { client, .. } in &self.instances {
+            batches += client.metric("fenced_batch_size_count").await?;
+            batched += client.metric("fenced_batch_size_sum").await?;
+        }
+        let mut seconds = Vec::new();
+        if let Some(all) = Processes::read() {
+            let service = self.instances.iter().map(|it| all.own_seconds(it.process)).sum();
+            seconds.push(("service".into(), service));
+            for Place { kind, process, .. } in [&self.store].into_iter().chain(&self.locks) {
+                seconds.extend(process.map(|id| (kind.to_string(), all.family_seconds(id))));
+            }
+            seconds.push(("load".into(), all.own_seconds(process::id())));
+        }
+        let requests = self.accepted().requests;
+        Ok(Reading { at: Instant::now(), requests, seconds, batches, batched })
     }
 }
 
 impl Side for Shop {
     async fn run(&mut self, length: Duration) -> Result<Sample> {
+        let before = self.read_counters().await?;
         let sample = load::drive(&mut self.buyers, length).await?;
-        self.audit().await?;
+        let after = self.read_counters().await?;
+        match &mut self.costs {
+            Some(costs) => costs.add(&before, &after),
+            None => self.costs = Some(Costs::default()),
+        }
+        let refused = self.turned_away();
+        ensure!(self.overloaded || refused == 0, "{refused} requests got 503");
+        let earlier = self.layout.stored_orders;
+        books::audit(&self.store.link, &self.traffic, self.accepted(), earlier).await?;
         Ok(sample)
     }
 
     async fn close(self) {
-        for instance in self.instances {
-            instance.stop().await;
-        }
-        self.pool.close().await;
+        join_all(self.instances.into_iter().map(Instance::stop)).await;
     }
-}
-
-/// Leaves the database as if the items and the earlier orders had come through the service.
-async fn stock(pool: &PgPool, locks: &Locks, layout: Layout) -> Result<()> {
-    Tables::open(pool.clone(), locks.namespace().clone()).await?;
-    let namespace: &str = locks.namespace();
-    let seed = query(include_str!("seed.sql")).bind(namespace).bind(i64::from(layout.items));
-    seed.bind(STOCK).bind(i64::from(layout.stored_orders)).execute(pool).await?;
-
-    if layout.way == Way::Fenced {
-        // Creating an item claims it, so its fence exists before its first order.
-        let store = Store::new(pool.clone()).await?;
-        let names = (0..layout.items).map(|sku| Ok(item_lock(&sku.to_string().parse()?)));
-        for names in names.collect::<Result<Vec<_>>>()?.chunks(Name::MAX_PER_CALL) {
-            let held = try_join_all(names.iter().map(|name| locks.lock(name))).await?;
-            let tokens: Vec<_> = held.iter().map(|guard| guard.token().clone()).collect();
-            drop(store.claim(tokens).await?);
-        }
-    }
-    if layout.stored_orders > 0 {
-        // Postgres would otherwise do both by itself, during the measurement.
-        raw_sql("VACUUM ANALYZE inventory_orders, inventory_answers").execute(pool).await?;
-        raw_sql("CHECKPOINT").execute(pool).await?;
-    }
-    Ok(())
 }

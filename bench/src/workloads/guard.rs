@@ -6,13 +6,13 @@ use anyhow::{Result, ensure};
 use fenced_store::{Claim, Store};
 use fenced_tests::servers::Kind;
 use lock_core::Locks;
+use sqlx::postgres::PgPoolOptions;
 use sqlx::{PgConnection, PgPool, Postgres, query, query_as, query_scalar};
 
 use crate::load::{self, Sample, Worker};
 use crate::report::Outcome;
 use crate::rig::Rig;
 use crate::rounds::{self, Pace, Side};
-use crate::shop;
 
 pub async fn against_unguarded(rig: &mut Rig, pace: Pace) -> Result<Outcome> {
     let locks = Locks::connect(rig.place(Kind::Etcd).await?.link.to_string()).await?;
@@ -36,7 +36,9 @@ impl Seller {
     async fn new(rig: &mut Rig) -> Result<Self> {
         let database = rig.place(Kind::Postgres).await?.link;
         database.execute(include_str!("guard.sql")).await?;
-        let pool = shop::pool(&database.to_string().parse()?).await?;
+        // Like the service's pool, it does not ping a connection before handing it out.
+        let options = PgPoolOptions::new().test_before_acquire(false);
+        let pool = fenced_store::sql::connect(&database.to_string().parse()?, options).await?;
         Ok(Self { expected: books(&pool).await?, pool, claim: None })
     }
 }

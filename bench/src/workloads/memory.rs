@@ -1,6 +1,7 @@
 //! How much memory a process needs. Each is a new process, with no freed memory to reuse.
 
 use std::process;
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
@@ -14,13 +15,14 @@ use crate::report::{Figure, Outcome};
 use crate::rig::Rig;
 use crate::rounds::{Pace, Side};
 use crate::shop::{Layout, Shop};
+use crate::traffic::{Choices, Mix, Traffic};
 
 const LOCKS: usize = 100_000;
 const BYTES_PER_LOCK: f64 = 1024.0;
 const IN_FLIGHT: usize = 512;
 const HOLD_WITHIN: Duration = Duration::from_secs(600);
 
-/// With this many buyers of one item, every batch can be full.
+/// With this many buyers, every batch can be full.
 const SATURATING: usize = 256;
 
 /// The memory per lock of a client that holds 100,000, against its budget.
@@ -57,8 +59,10 @@ pub async fn hold(url: &str) -> Result<()> {
 ///
 /// Each open connection has buffers, so ten times the buyers need more memory than the saturating
 /// load does. What must not happen is that it goes on growing.
-pub async fn overloaded(rig: &mut Rig, pace: Pace) -> Result<Outcome> {
-    let mut shop = Shop::open(rig, Layout { connections: SATURATING, ..Layout::HOT }).await?;
+pub async fn overloaded(rig: &mut Rig, mix: Mix, pace: Pace) -> Result<Outcome> {
+    let traffic = Arc::new(Traffic::new(mix, &Choices::default())?);
+    let layout = Layout { connections: SATURATING, ..Layout::USUAL };
+    let mut shop = Shop::open(rig, layout, &traffic).await?;
     let outcome = overload(&mut shop, pace.length * pace.rounds).await;
     shop.close().await;
     outcome
