@@ -14,7 +14,7 @@ use tokio::{
 
 use super::{
     log::{Log, key},
-    request::{self, ACCOUNTS, ITEMS, Request},
+    request::{self, Request},
 };
 use crate::{
     eventually_within,
@@ -52,16 +52,15 @@ impl Clients {
         let shared = |client| (client, RwLock::new(()));
         let clients =
             Self { processes: processes.into_iter().map(shared).collect(), log: Arc::default() };
-        for sku in ITEMS {
-            clients.create_item(sku, 10).await?;
+        for sku in request::skus() {
+            clients.create_item(&sku, 10).await?;
         }
-        for id in ACCOUNTS {
+        for id in request::owners() {
             clients.create(&format!("/accounts/{id}"), json!({ "balance": 100 })).await?;
-            clients.log.lock().openings.insert(request::account(id), 100);
+            clients.log.lock().openings.insert(request::account(&id), 100);
         }
-        let mut log = clients.log.lock();
-        log.last_decided = log.openings.keys().map(|name| (name.clone(), Instant::now())).collect();
-        drop(log);
+        let hot = Request::hot_deposits().flat_map(|request| request.effects.into_keys());
+        clients.log().last_decided = hot.map(|name| (name, Instant::now())).collect();
         Ok(clients)
     }
 
@@ -129,7 +128,7 @@ impl Clients {
     /// Waits until every process writes again, and says whether they did in time.
     pub async fn recover(&self) -> bool {
         let write = |(process, request)| self.clone().repeat(process, self.begin(request, false));
-        let writes = (0..self.processes.len()).zip(Request::deposits()).map(write);
+        let writes = (0..self.processes.len()).zip(Request::hot_deposits()).map(write);
         !join_all(writes).await.contains(&false)
     }
 
@@ -178,6 +177,6 @@ impl Clients {
         let Attempts { index, request, may_have_landed, .. } = attempts;
         let call = client.post(&request.path, &request.body).key(&key(*index));
         let reply = shape(call.timeout(ANSWER_WITHIN)).send().await;
-        self.log().tried(*index, &reply, may_have_landed)
+        self.log().tried(*index, request.kind, &reply, may_have_landed)
     }
 }

@@ -68,16 +68,20 @@ impl Cluster {
 
     pub async fn kill(&self, Process { instance, .. }: &Process) -> Result<()> {
         let count = async |name| anyhow::Ok(instance.client().metric(name).await? as u64);
-        let (stale_rejections, stale_writes, evictions) = tokio::try_join!(
+        let (stale_rejections, stale_writes, evictions, batches, batched) = tokio::try_join!(
             count("fenced_stale_rejections_total"),
             count("inventory_stale_writes_total"),
             count("fenced_evictions_total"),
+            count("fenced_batch_size_count"),
+            count("fenced_batch_size_sum"),
         )?;
         instance.kill().await?;
         let mut total = self.counters.lock();
         total.stale_rejections += stale_rejections;
         total.stale_writes += stale_writes;
         total.evictions += evictions;
+        total.batches += batches;
+        total.batched += batched;
         Ok(())
     }
 

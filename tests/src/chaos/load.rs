@@ -17,8 +17,10 @@ use super::{
 };
 
 /// For each process. Each waits for its answer, so a slow machine builds no queue.
-const WRITERS: usize = 32;
+const WRITERS: usize = 64;
 const READERS: usize = 2;
+/// Over all processes. Readers without a limit would take much of the machine from the writers.
+const READS_A_SECOND: u32 = 200;
 /// How long one waits after a failure, or it would spin on a process that is down.
 const RETRY_AFTER: Duration = Duration::from_millis(100);
 
@@ -58,7 +60,8 @@ pub(super) async fn during<T>(
     work: impl Future<Output = Result<T>>,
 ) -> Result<T> {
     let (end, mut customers) = (watch::Sender::new(false), JoinSet::new());
-    for (writes, count) in [(true, WRITERS), (false, READERS)] {
+    let reads = rate.or(Some(READS_A_SECOND));
+    for (writes, count, rate) in [(true, WRITERS, rate), (false, READERS, reads)] {
         let pace = Pace::new(rate);
         for process in (0..PROCESSES).cycle().take(count * PROCESSES) {
             let (clients, pace) = (clients.clone(), pace.clone());

@@ -10,16 +10,14 @@ use tokio::time::Instant;
 
 use super::{
     promotion::{Answer, Promotion},
-    report::Tally,
-    request::Request,
+    report::{Decided, Tally},
+    request::{Kind, Request},
 };
 use crate::{
     history::{Operation, Outcome},
     service::Reply,
 };
 
-/// A run ends early with this many, which bounds its memory and the time that the audit takes.
-const MOST_OPERATIONS: usize = 1_000_000;
 /// The failures that promise that nothing was written.
 const HARMLESS: [&str; 5] =
     ["busy", "no-connection", "overloaded", "tokens-regressed", "unavailable"];
@@ -32,11 +30,13 @@ pub(super) struct Log {
     answers: Vec<Option<Answer>>,
     /// The operations that a client is still at.
     pub open: BTreeSet<usize>,
+    pub baskets: Decided,
+    pub transfers: Decided,
     /// GETs that were answered.
     pub reads: usize,
     /// Tries that got no decision, by problem code.
     pub errors: BTreeMap<String, usize>,
-    /// The longest time between two decisions on one of the names under load.
+    /// The longest time between two decisions on one of the hot names.
     pub longest_stall: Duration,
     pub last_decided: BTreeMap<String, Instant>,
 }
@@ -56,6 +56,7 @@ impl Log {
     pub fn tried(
         &mut self,
         index: usize,
+        kind: Kind,
         reply: &Result<Reply>,
         may_have_landed: &mut bool,
     ) -> bool {
@@ -70,6 +71,11 @@ impl Log {
             }
         };
         (self.operations[index].outcome, self.answers[index]) = (outcome, Some(answer));
+        match kind {
+            Kind::Basket => self.baskets.count(outcome),
+            Kind::Transfer => self.transfers.count(outcome),
+            Kind::Deposit => {}
+        }
         for name in self.operations[index].effects.keys() {
             if let Some(last) = self.last_decided.get_mut(name) {
                 self.longest_stall = self.longest_stall.max(last.elapsed());
@@ -102,8 +108,9 @@ impl Log {
         code
     }
 
-    pub fn is_full(&self) -> bool {
-        self.operations.len() >= MOST_OPERATIONS
+    /// How many baskets and transfers the service has decided.
+    pub fn decided(&self) -> usize {
+        self.baskets.all() + self.transfers.all()
     }
 
     pub fn tally(&self) -> Tally {
@@ -132,5 +139,5 @@ impl Log {
 
 /// An operation's idempotency key, which is also its id in the history. Keys sort as indices do.
 pub(super) fn key(index: usize) -> String {
-    format!("operation-{index:07}")
+    format!("operation-{index:09}")
 }

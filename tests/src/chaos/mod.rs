@@ -1,7 +1,7 @@
 //! Real `demo-inventory` processes under load and faults, judged by the [history](crate::history)
 //! checker.
 //!
-//! Clients send orders, restocks and transfers, and read, while one [`Fault`] after another
+//! Clients send baskets, restocks and transfers, and read, while one [`Fault`] after another
 //! strikes a process that has been caught in the middle of a batch. Then every process must serve
 //! every name again, and the store's tables are compared with what the clients were told.
 
@@ -36,9 +36,6 @@ use crate::history::History;
 /// How long starting, the last fault and the audit may take on top of the planned duration.
 const OVERTIME: Duration = Duration::from_secs(600);
 
-/// Between faults. Most of them stall most names, and the load must get to full speed too.
-const CALM: Duration = Duration::from_secs(2);
-
 /// Carries out `plan` with `binary` as the service, and tells `progress` of each step.
 ///
 /// An error means that the run failed, and says nothing of the guard. Cancelling ends every
@@ -61,7 +58,8 @@ async fn conduct(binary: &Path, plan: &Plan, progress: &dyn Fn(&str)) -> Result<
 
     let started = Instant::now();
     let faults = async {
-        let used = || if clients.log().is_full() { plan.duration } else { started.elapsed() };
+        let is_enough = || clients.log().decided() >= plan.enough();
+        let used = || if is_enough() { plan.duration } else { started.elapsed() };
         while let Some(fault) = schedule.next(used())? {
             let landed = nemesis.strike(fault).await.with_context(|| format!("during {fault}"))?;
             schedule.record(fault, landed);
@@ -73,7 +71,7 @@ async fn conduct(binary: &Path, plan: &Plan, progress: &dyn Fn(&str)) -> Result<
             if !recovered {
                 return Ok((started.elapsed(), Some(fault)));
             }
-            sleep(CALM.min(plan.duration.saturating_sub(started.elapsed()))).await;
+            sleep(plan.calm.min(plan.duration.saturating_sub(used()))).await;
         }
         anyhow::Ok((started.elapsed(), None))
     };
@@ -93,6 +91,8 @@ async fn conduct(binary: &Path, plan: &Plan, progress: &dyn Fn(&str)) -> Result<
         servers,
         elapsed,
         operations,
+        baskets: log.baskets,
+        transfers: log.transfers,
         reads: log.reads,
         excused,
         faults: schedule.landed,

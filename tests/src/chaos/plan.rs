@@ -3,7 +3,7 @@
 use std::{fmt, time::Duration};
 
 use anyhow::{Result, ensure};
-use clap::{Parser, ValueEnum, value_parser};
+use clap::{Parser, ValueEnum, builder::ArgPredicate, value_parser};
 use humantime::{format_duration, parse_duration};
 
 use super::Fault;
@@ -11,12 +11,16 @@ use crate::servers::Kind;
 
 const MAX_DURATION: Duration = Duration::from_secs(24 * 60 * 60);
 
+/// A run ends early with this many, which bounds its memory and the time that the audit takes.
+const MOST_OPERATIONS: u32 = 2_000_000;
+
 /// Runs demo-inventory under faults, on throw-away loopback servers, and checks its books
 #[derive(Clone, Debug, Parser)]
 #[command(
     bin_name = "tests/chaos",
-    after_help = "Exits with 0 if the books are right, 1 on a violation, and 2 if the run failed \
-                  or never had a stale write rejected."
+    after_help = "With --release, the script builds and runs optimised programs.\n\n\
+                  Exits with 0 if the books are right, 1 on a violation, and 2 if the run failed \
+                  or never had a stale write rejected, or fell short of --operations."
 )]
 pub struct Plan {
     /// The lock service: any kind but memory
@@ -27,14 +31,21 @@ pub struct Plan {
     pub store: Kind,
     /// How long to go on starting faults
     #[arg(long, value_name = "DUR", default_value = "60s", value_parser = parse_duration)]
+    #[arg(default_value_if("operations", ArgPredicate::IsPresent, "1h"))]
     pub duration: Duration,
+    /// End once this many baskets and transfers are decided, and make the default duration 1h
+    #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..=MOST_OPERATIONS.into()))]
+    pub operations: Option<u32>,
+    /// The time between faults. Most of them stall most names, so this is when the work gets done
+    #[arg(long, value_name = "DUR", default_value = "2s", value_parser = parse_duration)]
+    pub calm: Duration,
     /// What checks the writes
     #[arg(long, default_value = "fenced", ignore_case = true)]
     pub guard: Guard,
     /// Decides the requests and the order of faults, but not their timing [default: random]
     #[arg(long, value_name = "N", default_value_t = fastrand::u32(..).into(), hide_default_value = true)]
     pub seed: u64,
-    /// The most writes a second over all processes, and the most reads [default: no limit]
+    /// The most writes a second over all processes, and the most reads [default: no limit on writes]
     #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..=1000))]
     pub rate: Option<u32>,
     /// Cycle through these faults only, and land each at least once however short the run
@@ -85,6 +96,11 @@ impl Plan {
         Ok(())
     }
 
+    /// How many decided baskets and transfers end the run.
+    pub(super) fn enough(&self) -> usize {
+        self.operations.unwrap_or(MOST_OPERATIONS) as usize
+    }
+
     /// Whether the store needs a standby.
     pub(super) fn fails_over(&self) -> bool {
         let kinds = [Fault::FailOverStore, Fault::FailOverLagging, Fault::Overlap];
@@ -101,10 +117,12 @@ impl Plan {
 /// The command that repeats the run.
 impl fmt::Display for Plan {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { locks, store, duration, guard, seed, rate, faults } = self;
-        let duration = format_duration(*duration).to_string().replace(' ', "");
+        let Self { locks, store, duration, operations, calm, guard, seed, rate, faults } = self;
+        let [duration, calm] =
+            [duration, calm].map(|it| format_duration(*it).to_string().replace(' ', ""));
         write!(f, "tests/chaos --locks {locks} --store {store} --duration {duration}")?;
-        write!(f, " --guard {guard} --seed {seed}")?;
+        write!(f, " --calm {calm} --guard {guard} --seed {seed}")?;
+        operations.iter().try_for_each(|count| write!(f, " --operations {count}"))?;
         rate.iter().try_for_each(|rate| write!(f, " --rate {rate}"))?;
         faults.iter().try_for_each(|fault| write!(f, " --faults {fault}"))
     }

@@ -3,7 +3,10 @@
 use std::{collections::BTreeMap, fmt, time::Duration};
 
 use super::{Fault, Guard, Plan};
-use crate::{history::Violation, servers::Kind};
+use crate::{
+    history::{Outcome, Violation},
+    servers::Kind,
+};
 
 const VIOLATIONS_SHOWN: usize = 10;
 
@@ -14,6 +17,8 @@ pub struct Report {
     pub(super) servers: String,
     pub(super) elapsed: Duration,
     pub(super) operations: Tally,
+    pub(super) baskets: Decided,
+    pub(super) transfers: Decided,
     pub(super) reads: usize,
     /// Answers whose commits a lagging failover lost.
     pub(super) excused: usize,
@@ -36,7 +41,7 @@ pub enum Verdict {
     Correct,
     /// They are not, or the service did not recover, or gave an answer that no fault excuses.
     Violated,
-    /// They are right, but the guard never had to reject a write.
+    /// They are right, but the guard never had to reject a write, or there were too few operations.
     Inconclusive,
 }
 
@@ -48,6 +53,26 @@ pub(super) struct Tally {
     pub unknown: usize,
 }
 
+/// Operations that the service's rules decided. Those that failed in any other way are left out.
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct Decided {
+    accepted: usize,
+    refused: usize,
+}
+
+impl Decided {
+    pub fn count(&mut self, outcome: Outcome) {
+        match outcome {
+            Outcome::Acknowledged => self.accepted += 1,
+            _ => self.refused += 1,
+        }
+    }
+
+    pub fn all(self) -> usize {
+        self.accepted + self.refused
+    }
+}
+
 /// The service's own metrics, over all its processes.
 #[derive(Clone, Copy, Debug, Default)]
 pub(super) struct Counters {
@@ -56,6 +81,9 @@ pub(super) struct Counters {
     /// Holders that had read, and were turned away when they came to write.
     pub stale_writes: u64,
     pub evictions: u64,
+    pub batches: u64,
+    /// The requests in those batches.
+    pub batched: u64,
 }
 
 /// An update is one operation's change to one name.
@@ -74,11 +102,20 @@ impl Report {
         let broke = self.stuck_after.is_some() || regressed || answered("internal");
         if broke || !self.violations.is_empty() || self.losses.lost > 0 {
             Verdict::Violated
-        } else if self.plan.guard == Guard::Fenced && self.counters.stale_writes == 0 {
+        } else if self.doubt().is_some() {
             Verdict::Inconclusive
         } else {
             Verdict::Correct
         }
+    }
+
+    /// Why right books would prove too little.
+    fn doubt(&self) -> Option<&'static str> {
+        if self.plan.guard == Guard::Fenced && self.counters.stale_writes == 0 {
+            return Some("no stale write was attempted and rejected");
+        }
+        let short = self.baskets.all() + self.transfers.all() < self.plan.enough();
+        (short && self.plan.operations.is_some()).then_some("it fell short of --operations")
     }
 
     /// What the checker found.
@@ -100,7 +137,8 @@ impl Report {
 impl fmt::Display for Report {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let mut row = |label: &str, value: String| writeln!(f, "{label:<18}{value}");
-        let Counters { stale_rejections, stale_writes, evictions } = self.counters;
+        let Counters { stale_rejections, stale_writes, evictions, batches, batched } =
+            self.counters;
         let Losses { acknowledged, lost } = self.losses;
 
         row("Command", self.plan.to_string())?;
@@ -111,6 +149,12 @@ impl fmt::Display for Report {
         for (code, count) in &self.errors {
             row("", format!("{count} tries ended in {code}"))?;
         }
+        for (label, decided) in [("Baskets", self.baskets), ("Transfers", self.transfers)] {
+            let (all, Decided { accepted, refused }) = (decided.all(), decided);
+            row(label, format!("{all} decided: {accepted} accepted, {refused} refused"))?;
+        }
+        let mean = batched as f64 / batches.max(1) as f64;
+        row("Batches", format!("{batches}, of {mean:.1} requests on average"))?;
         let faults: usize = self.faults.values().sum();
         row("Faults", format!("{faults}, besides {} that missed their aim", self.missed))?;
         for (fault, count) in &self.faults {
@@ -143,11 +187,11 @@ impl fmt::Display for Report {
             row("Longest takeover", format!("{takeover:.1?} from a frozen open transaction"))?;
         }
         let verdict = match self.verdict() {
-            Verdict::Correct => "correct",
-            Verdict::Violated => "VIOLATED",
-            Verdict::Inconclusive => "INCONCLUSIVE: no stale write was attempted and rejected",
+            Verdict::Correct => "correct".into(),
+            Verdict::Violated => "VIOLATED".into(),
+            Verdict::Inconclusive => format!("INCONCLUSIVE: {}", self.doubt().unwrap_or_default()),
         };
-        row("Verdict", verdict.into())
+        row("Verdict", verdict)
     }
 }
 

@@ -26,7 +26,7 @@ impl Nemesis<'_> {
         let Self { cluster, clients, .. } = *self;
         let last = (0..PROCESSES).sum::<usize>() - holder - rival;
         let sku = self.create_last_item().await?;
-        let order = Request::order(&[&sku], 1);
+        let order = Request::order(&sku);
         let _diverted = clients.divert(last).await;
 
         let failover = cluster.store.begin_failover(lagging, clients).await?;

@@ -83,7 +83,7 @@ impl<'a> Nemesis<'a> {
         let cluster = self.cluster;
         let process = &cluster.processes[victim];
         let request =
-            self.rng.choice(Request::deposits().collect::<Vec<_>>()).context("no names")?;
+            self.rng.choice(Request::hot_deposits().collect::<Vec<_>>()).context("no names")?;
         let crash = self.rng.bool();
         let step = match fault {
             Fault::PauseTwoBuyers => return self.pause_two_buyers(victim, rival).await,
@@ -153,7 +153,7 @@ impl<'a> Nemesis<'a> {
     /// writes alone can object to that, so `off` and `write-only` sell the item twice.
     async fn pause_two_buyers(&mut self, first: usize, second: usize) -> Result<bool> {
         let sku = self.create_last_item().await?;
-        let order = Request::order(&[&sku], 1);
+        let order = Request::order(&sku);
         let _diverted = (self.spare_sqlite(first).await, self.spare_sqlite(second).await);
 
         let both_read = self.freeze_after_read(first, &order).await?
