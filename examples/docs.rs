@@ -11,3 +11,7 @@ mod guide {}
 #[cfg(doctest)]
 #[doc = include_str!("../docs/tower.md")]
 mod tower {}
+
+#[cfg(doctest)]
+#[doc = include_str!("../docs/batching.md")]
+mod batching {}
