@@ -28,6 +28,7 @@ mod reads;
 mod restores;
 mod retrying;
 mod schemas;
+mod sets;
 mod settings;
 mod setup;
 
@@ -66,6 +67,7 @@ fn register<DB: Sql>(suite: &mut Suite) {
     reads::register::<DB>(suite);
     retrying::register::<DB>(suite);
     restores::register::<DB>(suite);
+    sets::register::<DB>(suite);
     settings::register::<DB>(suite);
     logs::register::<DB>(suite);
     pools::register::<DB>(suite);

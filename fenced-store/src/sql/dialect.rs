@@ -115,14 +115,25 @@ pub trait Dialect: sqlx::Database + Database<Connection = Conn<Self>> {
         format!("x'{}'", hex::encode(bytes))
     }
 
-    /// Makes the moves, and then reads as [`read_moved`](super::rows::read_moved) does.
+    /// What follows `FROM` to select the rows of `names`.
+    fn rows_of<'a>(
+        site: &Self::Site,
+        namespace: &Namespace,
+        names: impl Iterator<Item = &'a Name>,
+    ) -> String {
+        let names = list(names, ", ", |name| Self::bytes(name.as_bytes()));
+        format!("{site}.fenced_fences WHERE namespace = '{namespace}' AND name IN ({names})")
+    }
+
+    /// Makes the moves, and once they are committed reads as
+    /// [`read_moved`](super::rows::read_moved) does. It need not read if it has made them all.
     fn advance(
         connection: &mut Conn<Self>,
         site: &Self::Site,
         namespace: &Namespace,
         moves: &[Move],
         wait: bool,
-    ) -> impl Future<Output = Result<Vec<Row>>> + Send;
+    ) -> impl Future<Output = Result<Option<Vec<Row>>>> + Send;
 
     /// Ends the transactions that block a move, if any. The connection's statements are not logged.
     fn evict(

@@ -6,9 +6,9 @@ use std::collections::HashMap;
 use lock_core::Finding;
 use lock_core::{GrantId, Name, Namespace};
 
-use super::dialect::{Conn, Dialect, Row, list, row_of};
+use super::dialect::{Conn, Dialect, Row, list};
 use crate::storage::Move;
-use crate::{Fence, Result, Token};
+use crate::{Fence, Result};
 
 /// Reads one number, or 0 for `NULL`.
 pub async fn number<DB: Dialect>(connection: &mut Conn<DB>, expression: &str) -> Result<i64> {
@@ -42,12 +42,11 @@ pub fn read_fences<'a, DB: Dialect>(
 
 /// [`read_fences`] after `moves`. A revocation has to see the grant whichever server took it, or
 /// one that was skipped because the fence is in use would look as if it had been made.
-#[cfg_attr(not(any(feature = "mysql", feature = "sqlite")), allow(dead_code))]
 pub fn read_moved<DB: Dialect>(site: &DB::Site, namespace: &Namespace, moves: &[Move]) -> String {
     let revocations = moves.iter().filter(|step| step.to.grant.is_none());
-    let revoked =
-        list(revocations, "", |step| format!("name = {} OR ", DB::bytes(step.name.as_bytes())));
-    read::<DB>(site, namespace, moves.iter().map(|step| &step.name), &(revoked + "FALSE"))
+    let revoked = list(revocations, ", ", |step| DB::bytes(step.name.as_bytes()));
+    let revoked = if revoked.is_empty() { "FALSE".into() } else { format!("name IN ({revoked})") };
+    read::<DB>(site, namespace, moves.iter().map(|step| &step.name), &revoked)
 }
 
 fn read<'a, DB: Dialect>(
@@ -57,7 +56,7 @@ fn read<'a, DB: Dialect>(
     shows_any_grant: &str,
 ) -> String {
     let limit = names.len() + 1;
-    let names = list(names, ", ", |name| DB::bytes(name.as_bytes()));
+    let rows = DB::rows_of(site, namespace, names);
     let grant = match DB::INCARNATION {
         Some(here) => {
             format!("CASE WHEN incarnation = {here} OR {shows_any_grant} THEN grant_id END")
@@ -65,8 +64,7 @@ fn read<'a, DB: Dialect>(
         None => "grant_id".to_owned(),
     };
     format!(
-        "SELECT name, number, {grant} FROM {site}.fenced_fences \
-         WHERE namespace = '{namespace}' AND name IN ({names}) UNION ALL \
+        "SELECT name, number, {grant} FROM {rows} UNION ALL \
          SELECT NULL, number, NULL FROM {site}.fenced_floors WHERE namespace = '{namespace}' \
          LIMIT {limit}"
     )
@@ -87,17 +85,11 @@ pub fn fences_of<'a>(rows: Vec<Row>, names: impl Iterator<Item = &'a Name>) -> R
     Ok(names.map(|name| fence(name).unwrap_or(Fence { number: floor, grant: None })).collect())
 }
 
-/// A literal for the second half of a grant id. A claim has had its whole id compared already. From
-/// then on 64 random bits tell it from any other, and a log that shows them holds no usable token.
-pub fn ending_of<DB: Dialect>(grant: GrantId) -> String {
-    DB::bytes(&grant.as_bytes()[8..])
-}
-
-/// The condition that picks a token's row, if the token is still in it.
-pub fn claim_of<DB: Dialect>(token: &Token) -> String {
-    let (row, ending) =
-        (row_of::<DB>(token.namespace(), token.name()), ending_of::<DB>(token.grant()));
-    format!("{row} AND number = {} AND substr(grant_id, 9) = {ending}", token.number())
+/// The second half of a grant id. A claim has had its whole id compared already. From then on 64
+/// random bits tell it from any other, and a log that shows them holds no usable token.
+#[cfg(any(feature = "mysql", feature = "postgres"))]
+pub fn ending(grant: GrantId) -> Vec<u8> {
+    grant.as_bytes()[8..].to_vec()
 }
 
 /// One health check: `fails`, unless the SQL `condition` holds.

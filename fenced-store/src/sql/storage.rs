@@ -1,5 +1,6 @@
 //! The algorithm that the three dialects share.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -10,7 +11,7 @@ use tokio::sync::{Mutex, OwnedMutexGuard};
 
 use super::borrowed::{Borrowed, on_primary};
 use super::dialect::{Dialect, Row, list};
-use super::rows::{claim_of, fences_of, number_in, read_fences, select_number};
+use super::rows::{fences_of, number_in, read_fences, select_number};
 use super::transaction::SqlTransaction;
 use super::{TABLES, bounded, install, jobs};
 use crate::storage::{Access, Move, Open, Protection, Storage};
@@ -116,18 +117,26 @@ impl<DB: Dialect> SqlStorage<DB> {
         writer.map(Some).map_err(busy)
     }
 
+    /// The tokens whose fences show fewer commits than were made under them.
+    ///
     /// A server that is started on an older copy of its own files looks just as it did. Only the
     /// holder knows that it had committed more.
-    async fn has_lost_commits(&self, Access { tokens, commits, .. }: Access<'_>) -> Result<bool> {
-        let commits = commits.iter().copied().min().unwrap_or(0);
-        if commits == 0 || DB::INCARNATION.is_none() {
-            return Ok(false);
-        }
-        let (site, claims) = (&self.site, list(tokens, " OR ", claim_of::<DB>));
-        let behind = format!(
-            "SELECT COUNT(*) FROM {site}.fenced_fences WHERE ({claims}) AND commits < {commits}"
-        );
-        Ok(self.number(&behind).await? > 0)
+    async fn with_lost_commits<'a>(&self, access: Access<'a>) -> Result<Vec<&'a Token>> {
+        let used: Vec<_> = access.each().filter(|&(_, commits)| commits > 0).collect();
+        let (Some((first, _)), Some(_)) = (used.first(), DB::INCARNATION) else {
+            return Ok(Vec::new());
+        };
+        let rows = DB::rows_of(&self.site, first.namespace(), used.iter().map(|it| it.0.name()));
+        let sql = format!("SELECT name, commits, grant_id FROM {rows} LIMIT {}", used.len());
+        let rows = self.run(sql).await?.into_iter();
+        let stored: HashMap<_, _> =
+            rows.filter_map(|(name, commits, grant)| Some((name?, (commits, grant?)))).collect();
+        let is_behind = |&(token, made): &(&Token, u64)| {
+            stored.get(token.name().as_bytes()).is_some_and(|(commits, grant)| {
+                grant[..] == token.grant().as_bytes()[..] && commits.unsigned_abs() < made
+            })
+        };
+        Ok(used.into_iter().filter(is_behind).map(|(token, _)| token).collect())
     }
 }
 
@@ -159,7 +168,10 @@ impl<DB: Dialect> Storage<DB> for SqlStorage<DB> {
             let rows =
                 DB::advance(connection.get_mut(), &self.site, namespace, moves, wait).await?;
             connection.give_back();
-            fences_of(rows, moves.iter().map(|step| &step.name))
+            match rows {
+                Some(rows) => fences_of(rows, moves.iter().map(|step| &step.name)),
+                None => Ok(moves.iter().map(|step| step.to).collect()),
+            }
         };
         on_primary(&self.pool, advance).await.map_err(explain::<DB>)
     }
@@ -208,17 +220,15 @@ impl<DB: Dialect> Storage<DB> for SqlStorage<DB> {
         if let Some(open) = on_primary(&self.pool, begin).await? {
             return Ok(Some(open));
         }
-        if self.has_lost_commits(access).await? {
-            // Written down, so that the token cannot be resumed either.
-            for token in access.tokens {
-                let revocation = [Move::revoking(token.name(), token.number())];
-                drop(self.advance(token.namespace(), &revocation, false).await);
-            }
-            let message = "the claim is stale: the store has lost commits that were made under it";
-            let names = access.tokens.iter().map(|token| token.name().clone()).collect();
-            return Err(Error::new(ErrorKind::Stale, message).with_stale_names(names));
-        }
-        Ok(None)
+        let behind = self.with_lost_commits(access).await?;
+        let Some(first) = behind.first() else { return Ok(None) };
+        // Written down, so that the tokens cannot be resumed either.
+        let revocations: Vec<_> =
+            behind.iter().map(|token| Move::revoking(token.name(), token.number())).collect();
+        drop(self.advance(first.namespace(), &revocations, false).await);
+        let message = "the claim is stale: the store has lost commits that were made under it";
+        let names = revocations.into_iter().map(|step| step.name).collect();
+        Err(Error::new(ErrorKind::Stale, message).with_stale_names(names))
     }
 
     fn admission(&self, access: Access<'_>) -> Result<String> {

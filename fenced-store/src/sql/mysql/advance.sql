@@ -1,11 +1,11 @@
 -- One statement, so a frozen client cannot leave it open. The share lock keeps the floor still.
 -- A fence that a guarded transaction has marked is skipped rather than waited for.
 INSERT INTO {site}.fenced_fences (namespace, name, number, grant_id, incarnation)
-SELECT floors.namespace, moves.to_name, moves.to_number, moves.to_grant, @fenced_incarnation
-FROM {site}.fenced_floors AS floors, ({moves}) AS moves
-WHERE floors.namespace = '{namespace}' AND moves.to_number > floors.number
+SELECT floors.namespace, {name} AS to_name, {number}, {grant}, @fenced_incarnation
+FROM {tables}
+WHERE floors.namespace = '{namespace}' AND {number} > floors.number
   AND {needed} AND IS_FREE_LOCK({name_mark})
-ORDER BY moves.to_name
+ORDER BY to_name
 LOCK IN SHARE MODE
 ON DUPLICATE KEY UPDATE
     -- Assignments run left to right, so the number goes last.

@@ -13,52 +13,54 @@
 //! for the lock name, by which a successor finds it without the PROCESS privilege, and one for the
 //! grant, by which a holder tells its own transactions from a predecessor's.
 
+use lock_core::Namespace;
 use sqlx::mysql::MySqlTransactionManager;
 use sqlx::{AssertSqlSafe, MySql, MySqlConnection, SqlSafeStr};
 use sqlx_core::transaction::TransactionManager;
 
+use super::given::Given;
 use super::site::Site;
 use super::{reported, sort};
-use crate::sql::dialect::{Dialect, level, list};
+use crate::sql::dialect::{Dialect, level};
 use crate::sql::errors::{ENDED_EARLY, unknown_outcome};
-use crate::sql::rows::{claim_of, number_in, select_number};
 use crate::storage::Access;
-use crate::{ErrorKind, Result, Token};
+use crate::{ErrorKind, Fence, Result, Token};
 
 const SUBQUERY_HAS_TWO_ROWS: u16 = 1242;
 const WRONG_XA_STATE: u16 = 1399;
 
 pub struct Guard {
     site: Site,
+    namespace: Namespace,
+    read_only: bool,
     /// The XA transaction's id.
     xid: String,
-    /// Expressions for the named locks, in the order of taking. A read takes none.
-    marks: Vec<String>,
+    tokens: Given,
 }
 
 impl Guard {
     pub(super) fn new(site: &Site, access: Access<'_>) -> Self {
-        let marks = |token: &Token| {
-            let (namespace, name) = (token.namespace(), token.name());
-            [site.grant_mark(namespace, name, Some(token.grant())), site.name_mark(namespace, name)]
-        };
-        let marks = access.tokens.iter().filter(|_| !access.read_only).flat_map(marks).collect();
-        Self { site: site.clone(), xid: new_xid(), marks }
+        let tokens = Given::new(
+            access.each().map(|(token, commits)| (token.name(), Fence::of(token), commits)),
+        );
+        let namespace = access.tokens.first().map(Token::namespace).cloned().unwrap_or_default();
+        Self { site: site.clone(), namespace, read_only: access.read_only, xid: new_xid(), tokens }
     }
 
     pub(super) async fn enter(
         &self,
         connection: &mut MySqlConnection,
-        Access { tokens, read_only, isolation, commits }: Access<'_>,
+        Access { tokens, read_only, isolation, .. }: Access<'_>,
     ) -> Result<bool> {
-        let (site, preamble) = (&self.site, MySql::preamble(&self.site)?);
-        let commits = commits.iter().min().unwrap_or(&0);
-        let here = format!("incarnation = @fenced_incarnation AND commits >= {commits}");
-        let all_current = format!(
-            "(SELECT COUNT(*) FROM {site}.fenced_fences WHERE ({}) AND {here}) = {}",
-            list(tokens, " OR ", claim_of::<MySql>),
-            tokens.len(),
+        let preamble = MySql::preamble(&self.site)?;
+        let (fences, key) = self.tokens.fences(&self.site, &self.namespace);
+        let Given { number, ending, commits, .. } = &self.tokens;
+        let current = format!(
+            "{key} AND number = {number} AND SUBSTR(grant_id, 9) = {ending} \
+             AND incarnation = @fenced_incarnation AND commits >= {commits}"
         );
+        let all_current =
+            format!("(SELECT COUNT(*) FROM {fences} WHERE {current}) = {}", tokens.len());
         if read_only {
             // The caller's statements share the snapshot in which the fences matched. An abandoned
             // transaction is ended first, as no other can start inside it.
@@ -76,25 +78,23 @@ impl Guard {
 
         // Whoever is stale already takes no lock, so it never waits for its successor. This read
         // comes before the transaction, where it cannot fix a snapshot too early.
-        let take_marks = list(&self.marks, " AND ", |mark| format!("GET_LOCK({mark}, 1)"));
-        let marked = preamble + &select_number(&format!("IF({all_current}, {take_marks}, 0)"));
-        if number_in(MySql::run(connection, marked).await?.0) == 0 {
+        // The second statement stops at the first token that it cannot mark, and returns a row.
+        let (given, [grant_mark, name_mark]) = (self.tokens.rows(), self.marks());
+        let unmarked = format!(
+            "{preamble} SELECT {all_current} LIMIT 1 INTO @fenced_current; \
+             SELECT NULL, 0, NULL FROM {given} WHERE IF(@fenced_current, \
+             GET_LOCK({grant_mark}, 1) AND GET_LOCK({name_mark}, 1), 0) IS NOT TRUE LIMIT 1"
+        );
+        if !MySql::run(connection, unmarked).await?.0.is_empty() {
             return Ok(false);
         }
 
         let level = isolation.map(|isolation| format!("SET TRANSACTION {}; ", level(isolation)));
         begin(connection, format!("{}XA START {}", level.unwrap_or_default(), self.xid)).await?;
 
-        // A statement per row, or the optimiser might scan, and so lock, other names' rows.
-        let lock = |token| {
-            let claim = claim_of::<MySql>(token);
-            format!(
-                "UPDATE /* {} */ {site}.fenced_fences FORCE INDEX (PRIMARY) \
-                 SET commits = commits + 1 WHERE {claim} AND {here}",
-                self.xid
-            )
-        };
-        let (_, locked) = MySql::run(connection, list(tokens, "; ", lock)).await?;
+        let lock =
+            format!("UPDATE /* {} */ {fences} SET commits = commits + 1 WHERE {current}", self.xid);
+        let (_, locked) = MySql::run(connection, lock).await?;
         Ok(locked == tokens.len() as u64)
     }
 
@@ -111,7 +111,7 @@ impl Guard {
     }
 
     pub(super) async fn rollback(&self, connection: &mut MySqlConnection) -> Result<()> {
-        if self.marks.is_empty() {
+        if self.read_only {
             // If a read is in any other state, this fails and the connection is closed.
             let sql = format!("XA END {0}; XA ROLLBACK {0}", self.xid);
             return MySql::run(connection, sql).await.map(drop);
@@ -127,10 +127,19 @@ impl Guard {
         MySql::run(connection, format!("ROLLBACK; {}", self.release_marks())).await.map(drop)
     }
 
+    /// Expressions for the named locks of a token, in the order of taking. A read takes none.
+    fn marks(&self) -> [String; 2] {
+        let Self { site, namespace, tokens: Given { name, ending, .. }, .. } = self;
+        [site.grant_mark(namespace, name, ending), site.name_mark(namespace, name)]
+    }
+
     fn release_marks(&self) -> String {
-        // Not `DO`, which MySQL skips under `sql_select_limit = 0`.
-        let release = |mark| format!("@fenced_released = RELEASE_LOCK({mark})");
-        format!("SET {}", list(self.marks.iter().rev(), ", ", release))
+        let [grant_mark, name_mark] = self.marks();
+        format!(
+            "SELECT SUM(RELEASE_LOCK({name_mark})) + SUM(RELEASE_LOCK({grant_mark})) \
+             FROM {} LIMIT 1 INTO @fenced_released",
+            self.tokens.rows()
+        )
     }
 }
 

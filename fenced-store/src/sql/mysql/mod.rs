@@ -3,7 +3,9 @@
 //! Plain SQL cannot raise an error here, so the guard's checks provoke one each: a second row for
 //! `INTO` on a server that is not the primary, and a second row in a subquery for a stale token.
 
+mod advance;
 mod checks;
+mod given;
 mod guard;
 mod procedures;
 mod protect;
@@ -18,9 +20,9 @@ use sqlx::{MySql, MySqlConnection};
 
 use self::guard::Guard;
 use self::site::Site;
-use super::dialect::{Dialect, Ending, Row, Versions, list, row_of, run_text};
+use super::dialect::{Dialect, Ending, Row, Versions, row_of, run_text};
 use super::errors::{not_primary, unchecked};
-use super::rows::{ending_of, read_moved, select_number};
+use super::rows::{ending, select_number};
 use crate::storage::{Access, Move, Protection};
 use crate::{Database, Error, ErrorKind, Result};
 
@@ -114,52 +116,8 @@ impl Dialect for MySql {
         namespace: &Namespace,
         moves: &[Move],
         wait: bool,
-    ) -> Result<Vec<Row>> {
-        // The grant ids go ahead as a parameter, which sqlx does not log.
-        let grants = list(moves, "", |step| step.to.grant.unwrap_or(0.into()).to_string());
-        sqlx::query("SET @fenced_grants = ?").bind(grants).execute(&mut *connection).await?;
-        let grant = |index: usize, step: &Move| match step.to.grant {
-            Some(_) => format!("UNHEX(SUBSTR(@fenced_grants, {}, 32))", 32 * index + 1),
-            None => "NULL".to_owned(),
-        };
-
-        let mut statements = vec![Self::create_floor(site, namespace)];
-        statements.extend(moves.iter().enumerate().filter(|_| wait).map(|(index, step)| {
-            format!(
-                include_str!("queue.sql"),
-                site = site,
-                row = row_of::<Self>(namespace, &step.name),
-                number = step.to.number,
-                grant = grant(index, step),
-            )
-        }));
-        if wait {
-            // The rows that exist have had their turn. The insert would wait for them again, even for
-            // a move that has been overtaken, where fenced_enter has locked one and left no mark.
-            let rows = list(moves, " OR ", |step| row_of::<Self>(namespace, &step.name));
-            statements.push(format!(
-                "SELECT COUNT(*) < {} FROM {site}.fenced_fences WHERE {rows} LIMIT 1 INTO @fenced_missing",
-                moves.len()
-            ));
-        }
-        let row = |(index, step): (usize, &Move)| {
-            let (name, number) = (Self::bytes(step.name.as_bytes()), step.to.number);
-            let grant = grant(index, step);
-            format!("SELECT {name} AS to_name, {number} AS to_number, {grant} AS to_grant")
-        };
-        statements.push(format!(
-            include_str!("advance.sql"),
-            site = site,
-            namespace = namespace,
-            needed = if wait { "@fenced_missing" } else { "TRUE" },
-            moves = list(moves.iter().enumerate(), " UNION ALL ", row),
-            name_mark = site.mark(&format!("'{namespace}', moves.to_name")),
-        ));
-        // sqlx can pool a connection in the middle of a transaction, which would hold all this back.
-        statements.push("COMMIT".to_owned());
-        statements.push(read_moved::<Self>(site, namespace, moves));
-        let sql = Self::preamble(site)? + &impatiently(&statements.join(";\n"));
-        Ok(Self::run(connection, sql).await?.0)
+    ) -> Result<Option<Vec<Row>>> {
+        advance::advance(connection, site, namespace, moves, wait).await
     }
 
     async fn evict(
@@ -168,14 +126,16 @@ impl Dialect for MySql {
         namespace: &Namespace,
         Move { name, to }: &Move,
     ) -> Result<bool> {
+        let (literal, ending) = (Self::bytes(name.as_bytes()), to.grant.map(ending));
+        let ending = ending.map(|ending| Self::bytes(&ending));
         let marked = format!(
             include_str!("evict.sql"),
             site = site,
             row = row_of::<Self>(namespace, name),
             number = to.number,
-            ending = to.grant.map_or_else(|| "NULL".to_owned(), ending_of::<Self>),
-            name_mark = site.name_mark(namespace, name),
-            grant_mark = site.grant_mark(namespace, name, to.grant),
+            ending = ending.as_deref().unwrap_or("NULL"),
+            name_mark = site.name_mark(namespace, &literal),
+            grant_mark = site.grant_mark(namespace, &literal, ending.as_deref().unwrap_or("''")),
         );
         let entered = format!(
             include_str!("evict_entered.sql"),

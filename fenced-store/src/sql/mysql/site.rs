@@ -2,12 +2,12 @@
 
 use std::fmt;
 
-use lock_core::{GrantId, Name, Namespace};
+use lock_core::Namespace;
 use sqlx::{MySql, MySqlConnection};
 
 use super::template::quoted;
 use crate::sql::dialect::{Dialect, Versions};
-use crate::sql::rows::{ending_of, number};
+use crate::sql::rows::number;
 use crate::{Error, Result};
 
 /// The database that the pool led to when the store was opened. A later `USE` changes nothing.
@@ -41,18 +41,14 @@ impl Site {
         mark_in(&MySql::bytes(self.0.as_bytes()), parts)
     }
 
-    pub(super) fn name_mark(&self, namespace: &Namespace, name: &Name) -> String {
-        self.mark(&format!("'{namespace}', {}", MySql::bytes(name.as_bytes())))
+    /// `name` is SQL.
+    pub(super) fn name_mark(&self, namespace: &Namespace, name: &str) -> String {
+        self.mark(&format!("'{namespace}', {name}"))
     }
 
-    pub(super) fn grant_mark(
-        &self,
-        namespace: &Namespace,
-        name: &Name,
-        grant: Option<GrantId>,
-    ) -> String {
-        let ending = grant.map_or_else(|| "''".to_owned(), ending_of::<MySql>);
-        self.mark(&format!("'{namespace}', {}, 'grant', {ending}", MySql::bytes(name.as_bytes())))
+    /// `name` and the `ending` of the grant id are SQL.
+    pub(super) fn grant_mark(&self, namespace: &Namespace, name: &str, ending: &str) -> String {
+        self.mark(&format!("'{namespace}', {name}, 'grant', {ending}"))
     }
 }
 

@@ -1,57 +1,83 @@
 -- The advisory lock that marks a transaction as one grant's, so that a successor can find it.
+-- With no name and no grant, it marks one that has entered many fences.
 CREATE OR REPLACE FUNCTION fenced_mark(name bytea, grant_id bytea) RETURNS bigint
 LANGUAGE sql IMMUTABLE AS $$ SELECT hashtextextended(encode(name || grant_id, 'hex'), 0) $$;
 
 -- Raises FN001 unless each token is the current claim, was claimed on this server, and has at least
--- `committed` commits. Each of `endings` is a grant id, or its last bytes. The names come in byte
--- order. With `writing`, the fences then stay as they are until the transaction ends.
-CREATE OR REPLACE FUNCTION fenced_admit(
-    space text, names bytea[], numbers bigint[], endings bytea[], committed bigint, writing boolean
-) RETURNS void
-LANGUAGE plpgsql SET search_path FROM CURRENT SET enable_seqscan = off AS $$
+-- its count of commits. Each of `endings` is a grant id, or its last bytes. The names are distinct,
+-- and come in byte order. With `writing`, the fences then stay as they are until the transaction ends.
+CREATE OR REPLACE PROCEDURE fenced_admit(
+    space text, names bytea[], numbers bigint[], endings bytea[], counts bigint[], writing boolean
+) LANGUAGE plpgsql SET search_path FROM CURRENT
+SET enable_seqscan = off SET plan_cache_mode = force_generic_plan AS $$
 DECLARE
     here constant text := fenced_incarnation();
-    entered text;
-    marked text;
+    -- The server's table of locks is small and shared, so many names get one mark between them.
+    few constant boolean := cardinality(names) <= 16;
+    entered bytea[] := '{}';
+    stale bytea;
+    stale_number bigint;
+    prefix text;
+    listed text;
+    ignored text;
 BEGIN
-    FOR i IN 1 .. cardinality(names) LOOP
-        IF writing THEN
+    IF writing THEN
+        -- fenced.entered lists the fences so far, each as " hex-of-schema.namespace.hex-of-name ".
+        prefix := ' ' || encode(convert_to(current_schema(), 'UTF8'), 'hex') || '.' || space || '.';
+        IF NOT few THEN
+            ignored := pg_advisory_xact_lock_shared(fenced_mark('', ''));
+        END IF;
+        -- A row that changes under the first pass is locked by it, but has a new ctid.
+        FOR pass IN 1 .. 2 LOOP
             -- An update, and not just a lock. T1 is slow to commit; T2, of the same token, takes
             -- its snapshot and waits here; T1 commits. At REPEATABLE READ a mere lock would let T2
             -- go on, blind to T1's writes. A row that does not match is not waited for.
-            UPDATE fenced_fences SET commits = commits + 1
-            WHERE namespace = space AND name = names[i] AND number = numbers[i]
-              AND substr(grant_id, 17 - length(endings[i])) = endings[i]
-              AND incarnation = here AND commits >= committed
-            RETURNING pg_advisory_xact_lock_shared(fenced_mark(name, grant_id)) INTO marked;
-            entered := concat(entered, ' ', encode(convert_to(current_schema(), 'UTF8'), 'hex'),
-                '.', space, '.', encode(names[i], 'hex'), ' ');
-        ELSE
-            PERFORM FROM fenced_fences
-            WHERE namespace = space AND name = names[i] AND number = numbers[i]
-              AND substr(grant_id, 17 - length(endings[i])) = endings[i]
-              AND incarnation = here AND commits >= committed;
-        END IF;
-        IF NOT FOUND THEN
-            IF numbers[i] > coalesce(
-                (SELECT number FROM fenced_fences WHERE namespace = space AND name = names[i]),
-                (SELECT number FROM fenced_floors WHERE namespace = space), 0)
-            THEN
-                RAISE 'token % for lock "%" was never claimed, or the store has lost its claim',
-                    numbers[i], encode(names[i], 'escape')
-                USING ERRCODE = 'FN001', HINT = 'Claim it in this store first, as fencectl run --store does.';
-            END IF;
-            RAISE 'token % for lock "%" is stale', numbers[i], encode(names[i], 'escape')
-            USING ERRCODE = 'FN001', HINT = 'It is not the current claim, or the server has had a '
-                'failover or a restore since: start again from the lock.';
-        END IF;
-    END LOOP;
+            WITH updated AS (
+                UPDATE fenced_fences AS fence SET commits = commits + 1
+                FROM (SELECT unnest(names), unnest(numbers), unnest(endings), unnest(counts))
+                    AS token (its_name, its_number, ending, committed)
+                WHERE fence.ctid = (SELECT ctid FROM fenced_fences WHERE namespace = space AND name = its_name)
+                  AND number = its_number AND substr(grant_id, 17 - length(ending)) = ending
+                  AND incarnation = here AND commits >= committed AND its_name <> ALL (entered)
+                RETURNING name, CASE WHEN few THEN pg_advisory_xact_lock_shared(fenced_mark(name, grant_id)) END
+            )
+            SELECT entered || array_agg(name), concat(listed, string_agg(prefix || encode(name, 'hex'), ''))
+            INTO entered, listed FROM updated;
 
-    IF writing THEN
-        -- The fences entered so far, each as " hex-of-schema.namespace.hex-of-name ".
-        PERFORM fenced_durably(),
-            set_config('fenced.entered', concat(current_setting('fenced.entered', true), entered), true);
+            IF cardinality(entered) = cardinality(names) THEN
+                ignored := fenced_durably();
+                ignored := set_config('fenced.entered',
+                    concat(current_setting('fenced.entered', true), listed, ' '), true);
+                RETURN;
+            END IF;
+        END LOOP;
+        SELECT its_name, its_number INTO stale, stale_number
+        FROM unnest(names, numbers) AS token (its_name, its_number) WHERE its_name <> ALL (entered);
+    ELSE
+        SELECT its_name, its_number INTO stale, stale_number
+        FROM (SELECT unnest(names), unnest(numbers), unnest(endings), unnest(counts))
+            AS token (its_name, its_number, ending, committed)
+        WHERE (
+            SELECT number = its_number AND substr(grant_id, 17 - length(ending)) = ending
+                AND incarnation = here AND commits >= committed
+            FROM fenced_fences WHERE namespace = space AND name = its_name
+        ) IS NOT TRUE;
+        IF NOT FOUND THEN
+            RETURN;
+        END IF;
     END IF;
+
+    IF stale_number > coalesce(
+        (SELECT number FROM fenced_fences WHERE namespace = space AND name = stale),
+        (SELECT number FROM fenced_floors WHERE namespace = space), 0)
+    THEN
+        RAISE 'token % for lock "%" was never claimed, or the store has lost its claim',
+            stale_number, encode(stale, 'escape')
+        USING ERRCODE = 'FN001', HINT = 'Claim it in this store first, as fencectl run --store does.';
+    END IF;
+    RAISE 'token % for lock "%" is stale', stale_number, encode(stale, 'escape')
+    USING ERRCODE = 'FN001', HINT = 'It is not the current claim, or the server has had a '
+        'failover or a restore since: start again from the lock.';
 END $$;
 
 -- Makes the calling transaction a guarded one, or raises FN001 if the token is not the current
@@ -68,8 +94,8 @@ BEGIN
         RAISE 'not a fencing token' USING ERRCODE = 'invalid_parameter_value',
             HINT = 'Pass the whole line that is in FENCED_TOKEN.';
     END IF;
-    PERFORM fenced_admit(part[2], ARRAY[decode(part[5], 'hex')], ARRAY[part[3]::bigint],
-        ARRAY[decode(part[4], 'hex')], 0, true);
+    CALL fenced_admit(part[2], ARRAY[decode(part[5], 'hex')], ARRAY[part[3]::bigint],
+        ARRAY[decode(part[4], 'hex')], '{0}', true);
 
     -- If the client's statement is nothing more, have fenced_refuse_lone look at the commit. The setting
     -- comes second, since under SET CONSTRAINTS ALL IMMEDIATE the trigger fires at once.

@@ -1,13 +1,23 @@
--- Ends the sessions that bear the mark of the fence's grant, if that grant is the older one.
+-- Ends the guarded transaction that is in the fence, if the fence's grant is the older one.
 -- Being one statement, it cannot act on what a paused client found out earlier.
+--
+-- With few names it bears that grant's mark. With many it bears the common mark, and its id is the
+-- row's xmax. That assumes that no one else has locked the row FOR KEY SHARE: then none is found.
+WITH held AS MATERIALIZED (
+    SELECT pid, transactionid, CASE
+        WHEN locktype = 'advisory' AND objsubid = 1
+            AND database = (SELECT oid FROM pg_database WHERE datname = current_database())
+        THEN classid::bigint << 32 | objid::bigint
+    END AS mark
+    FROM pg_locks WHERE granted AND (locktype = 'advisory' OR mode = 'ExclusiveLock')
+)
 SELECT count(*) FILTER (WHERE pg_terminate_backend(pid))
 FROM (
     SELECT pid
-    FROM {site}.fenced_fences, pg_locks
+    FROM {site}.fenced_fences AS fence, held
     WHERE {row}
       AND (number < {number} OR number = {number} AND {revoking})
-      AND locktype = 'advisory' AND objsubid = 1
-      AND database = (SELECT oid FROM pg_database WHERE datname = current_database())
-      AND (classid::bigint << 32 | objid::bigint) = {site}.fenced_mark(name, grant_id)
+      AND (mark = {site}.fenced_mark(name, grant_id) OR mark = {site}.fenced_mark('', '')
+          AND pid IN (SELECT pid FROM held WHERE transactionid = fence.xmax))
     OFFSET 0
 ) AS stale

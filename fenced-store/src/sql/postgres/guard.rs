@@ -14,10 +14,10 @@ use sqlx::postgres::{PgSeverity, PgTransactionManager};
 use sqlx::{AssertSqlSafe, Connection, Executor, PgConnection, Postgres, SqlSafeStr};
 use sqlx_core::transaction::TransactionManager;
 
-use super::{begin, code, reported};
-use crate::sql::dialect::{Dialect, Ending, level, list};
+use super::{arrays, begin, code, reported};
+use crate::sql::dialect::{Dialect, Ending, level};
 use crate::sql::errors::{ENDED_EARLY, unguarded, unknown_outcome};
-use crate::sql::rows::{ending_of, number_in, select_number};
+use crate::sql::rows::{ending, number_in, select_number};
 use crate::storage::Access;
 use crate::{Error, Result};
 
@@ -26,8 +26,8 @@ const NO_TRANSACTION: &str = "25P01";
 const FAILED_TRANSACTION: &str = "25P02";
 const NO_SUCH_CURSOR: &str = "34000";
 
-/// Undoes `fenced_seal`, and counts 1 if that had done anything. It resets the setting if it can, so
-/// that the session follows the server when that is made read-only.
+/// An expression that undoes `fenced_seal`, and is 2 if that had done anything, or else 0. It resets
+/// the setting if it can, so that the session follows the server when that is made read-only.
 const UNSEAL: &str = include_str!("unseal.sql");
 
 /// Only a dead connection fails this often, and nothing lands through that.
@@ -46,7 +46,7 @@ impl Guard {
             true => format!("BEGIN ISOLATION LEVEL REPEATABLE READ; {admission}"),
             // The seal is committed, to outlast a ROLLBACK. The chained transaction may still write.
             false => format!(
-                "BEGIN DEFERRABLE {}; SELECT {site}.fenced_seal(); COMMIT AND CHAIN; {admission}",
+                "BEGIN DEFERRABLE {}; CALL {site}.fenced_seal(); COMMIT AND CHAIN; {admission}",
                 access.isolation.map_or("", level),
             ),
         };
@@ -63,7 +63,7 @@ impl Guard {
         // The COMMIT of a failed transaction reports success, but CLOSE fails in it, and in any
         // other than the one that entered. AND CHAIN leaves an empty transaction for the ROLLBACK
         // that sqlx is owed, which would otherwise draw a warning.
-        let sql = format!("CLOSE fenced_guard; {UNSEAL}; COMMIT AND CHAIN");
+        let sql = format!("CLOSE fenced_guard; SELECT {UNSEAL}; COMMIT AND CHAIN");
         let (mut results, mut closed) =
             (connection.fetch_many(sqlx::raw_sql(AssertSqlSafe(sql))), false);
         let error = loop {
@@ -97,7 +97,7 @@ impl Guard {
         }
         let counted = PgTransactionManager::get_transaction_depth(connection) > 0;
         let state = select_number(&format!(
-            "({UNSEAL}) + 2 * current_setting('transaction_deferrable')::boolean::int"
+            "{UNSEAL} + 4 * current_setting('transaction_deferrable')::boolean::int"
         ));
         let chain = if counted { "AND CHAIN" } else { "" };
         let mut stand_in = if counted { "" } else { "BEGIN NOT DEFERRABLE;" };
@@ -112,25 +112,24 @@ impl Guard {
         };
         Ok(match state {
             0 => Ending::Unguarded,
-            1 => Ending::Early,
+            2 => Ending::Early,
             _ => Ending::Intact,
         })
     }
 }
 
 /// Checks the fences, and then forbids a plain `COMMIT`, and in a read any write.
-pub fn admission(
-    site: &str,
-    Access { tokens, read_only, commits, .. }: Access<'_>,
-) -> Result<String> {
+pub fn admission(site: &str, access: Access<'_>) -> Result<String> {
+    let Access { tokens, read_only, .. } = access;
     let first = tokens.first().ok_or_else(|| Error::invalid("there is no token to enter with"))?;
-    let commits = commits.iter().min().unwrap_or(&0);
+    // Unlike a SELECT, a CALL is not planned.
     let admit = format!(
-        "SELECT {site}.fenced_admit('{}', ARRAY[{}], ARRAY[{}]::bigint[], ARRAY[{}], {commits}, {})",
+        "CALL {site}.fenced_admit('{}', {}, {}, {}, {}, {})",
         first.namespace(),
-        list(tokens, ",", |token| Postgres::bytes(token.name().as_bytes())),
-        list(tokens, ",", |token| token.number().to_string()),
-        list(tokens, ",", |token| ending_of::<Postgres>(token.grant())),
+        arrays::bytes(tokens.iter().map(|token| token.name().as_bytes())),
+        arrays::numbers(tokens.iter().map(|token| token.number())),
+        arrays::bytes(tokens.iter().map(|token| ending(token.grant()))),
+        arrays::numbers(access.each().map(|(_, commits)| commits)),
         !read_only,
     );
     let no_writes = if read_only { "SET TRANSACTION READ ONLY; " } else { "" };

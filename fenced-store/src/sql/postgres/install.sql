@@ -15,6 +15,6 @@ IF NOT EXISTS (
 ) THEN
     EXECUTE format('ALTER TABLE fenced_fences ADD incarnation text NOT NULL DEFAULT %L, '
         'ADD commits bigint NOT NULL DEFAULT 0', fenced_incarnation());
-    ALTER TABLE fenced_fences ALTER incarnation DROP DEFAULT;
+    ALTER TABLE fenced_fences ALTER incarnation DROP DEFAULT, SET (fillfactor = 40);
 END IF;
 INSERT INTO fenced_store_version VALUES ({tables_version}) ON CONFLICT DO NOTHING;

@@ -1,12 +1,13 @@
 //! Postgres. A guarded transaction holds its fences' row locks, and an advisory lock by which a
 //! successor can find and end it. The rules themselves are in the SQL files.
 
+mod arrays;
 mod checks;
 mod guard;
 mod protect;
 pub(super) mod schema;
 
-use lock_core::{Finding, Namespace, Url};
+use lock_core::{Finding, Name, Namespace, Url};
 use sqlx::postgres::{PgConnectOptions, PgDatabaseError, PgTransactionManager};
 use sqlx::{AssertSqlSafe, PgConnection, Postgres, SqlSafeStr};
 use sqlx_core::transaction::TransactionManager;
@@ -14,7 +15,7 @@ use sqlx_core::transaction::TransactionManager;
 use self::guard::Guard;
 use super::dialect::{Dialect, Ending, Row, Versions, list, row_of, run_text};
 use super::errors::{not_primary, unchecked};
-use super::rows::{number, number_in, select_number};
+use super::rows::{number, number_in, read_moved, select_number};
 use crate::storage::{Access, Move, Protection};
 use crate::{Database, Error, ErrorKind, Result};
 
@@ -75,13 +76,26 @@ impl Dialect for Postgres {
         format!(r"E'\\x{}'::bytea", hex::encode(bytes))
     }
 
+    /// The planner cannot merge the subquery, so it finds each row by its key.
+    fn rows_of<'a>(
+        site: &String,
+        namespace: &Namespace,
+        names: impl Iterator<Item = &'a Name>,
+    ) -> String {
+        format!(
+            "unnest({}::bytea[]) AS wanted, LATERAL (SELECT * FROM {site}.fenced_fences \
+             WHERE namespace = '{namespace}' AND name = wanted OFFSET 0) AS fence",
+            arrays::bytes(names.map(|name| name.as_bytes()))
+        )
+    }
+
     async fn advance(
         connection: &mut PgConnection,
         site: &String,
         namespace: &Namespace,
         moves: &[Move],
         wait: bool,
-    ) -> Result<Vec<Row>> {
+    ) -> Result<Option<Vec<Row>>> {
         // The grant ids go ahead, in a statement that sqlx does not log and that neither waits nor
         // fails. It locks nothing, so a client that freezes after it is in no one's way.
         let grant = |step: &Move| match step.to.grant {
@@ -89,15 +103,22 @@ impl Dialect for Postgres {
             None => "-".to_owned(),
         };
         let grants = list(moves, ",", grant);
-        begin(connection, format!("BEGIN {SETTINGS} SET LOCAL fenced.grants = E'{grants}'"))
-            .await?;
+        let ahead =
+            format!("BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL fenced.grants = E'{grants}'");
+        begin(connection, ahead).await?;
+        // The reply is one number, so a client that stops reading cannot hold up the commit.
         let sql = format!(
-            "SELECT * FROM {site}.fenced_advance('{namespace}', ARRAY[{}], ARRAY[{}]::bigint[], \
-             string_to_array(current_setting('fenced.grants'), ',', '-')::bytea[], {wait}); COMMIT AND CHAIN",
-            list(moves, ",", |step| Self::bytes(step.name.as_bytes())),
-            list(moves, ",", |step| step.to.number.to_string()),
+            "SELECT NULL, {site}.fenced_move('{namespace}', {}, {}, \
+             string_to_array(current_setting('fenced.grants'), ',', '-')::bytea[], {wait}), NULL; \
+             COMMIT AND CHAIN",
+            arrays::bytes(moves.iter().map(|step| step.name.as_bytes())),
+            arrays::numbers(moves.iter().map(|step| step.to.number)),
         );
-        Ok(Self::run(connection, sql).await?.0)
+        if usize::try_from(number_in(Self::run(connection, sql).await?.0)) == Ok(moves.len()) {
+            return Ok(None);
+        }
+        let read = Self::preamble(site)? + &read_moved::<Self>(site, namespace, moves);
+        Ok(Some(Self::run(connection, read + "; COMMIT AND CHAIN").await?.0))
     }
 
     async fn evict(

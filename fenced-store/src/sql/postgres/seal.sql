@@ -13,9 +13,11 @@ END $$;
 --
 -- A pooler would pass that on to other clients, so it is for direct connections. There the driver's
 -- start-up parameter reaches the server as the client's. The answer is kept, as it is slow to get.
-CREATE OR REPLACE FUNCTION fenced_seal() RETURNS void LANGUAGE plpgsql AS $$
+CREATE OR REPLACE PROCEDURE fenced_seal() LANGUAGE plpgsql AS $$
 DECLARE
     direct boolean := nullif(current_setting('fenced.direct', true), '');
+    -- An assignment costs less than a PERFORM.
+    ignored text;
 BEGIN
     IF direct IS NULL THEN
         direct := set_config('fenced.direct', (EXISTS (
@@ -25,12 +27,13 @@ BEGIN
     -- A server that is read-only already must stay so.
     IF direct AND NOT current_setting('default_transaction_read_only')::boolean THEN
         -- NULL resets the setting, which shows whether the session had overridden it.
-        PERFORM set_config('fenced.sealed', set_config('default_transaction_read_only', NULL, false), false);
-        PERFORM set_config('default_transaction_read_only', 'on', false);
+        ignored := set_config('fenced.sealed', set_config('default_transaction_read_only', NULL, false), false);
+        ignored := set_config('default_transaction_read_only', 'on', false);
     END IF;
 END $$;
 
 -- These give a role nothing that it lacks, and the functions that it was granted rely on them.
-GRANT EXECUTE ON FUNCTION
-    fenced_incarnation, fenced_durably, fenced_admit, fenced_forbid_commit, fenced_seal
+GRANT EXECUTE ON ROUTINE
+    fenced_server, fenced_incarnation, fenced_durably, fenced_move, fenced_admit,
+    fenced_forbid_commit, fenced_seal
 TO PUBLIC;

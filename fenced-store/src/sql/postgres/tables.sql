@@ -9,6 +9,7 @@ CREATE TABLE IF NOT EXISTS fenced_floors (
 );
 
 -- The latest claim of each lock name. grant_id is NULL once that token is revoked.
+-- One statement can update every row of a page, and the new versions have to fit beside the old.
 CREATE TABLE IF NOT EXISTS fenced_fences (
     namespace text COLLATE "C",
     name bytea,
@@ -18,7 +19,7 @@ CREATE TABLE IF NOT EXISTS fenced_fences (
     incarnation text NOT NULL,
     commits bigint NOT NULL DEFAULT 0,
     PRIMARY KEY (namespace, name)
-) WITH (fillfactor = 70);
+) WITH (fillfactor = 40);
 
 -- Jobs that must run once, and have.
 CREATE TABLE IF NOT EXISTS fenced_jobs (

@@ -95,7 +95,7 @@ impl Dialect for Sqlite {
         namespace: &Namespace,
         moves: &[Move],
         _: bool,
-    ) -> Result<Vec<Row>> {
+    ) -> Result<Option<Vec<Row>>> {
         let row =
             |step: &Move| format!("({}, {}, ?)", Self::bytes(step.name.as_bytes()), step.to.number);
         let advance = format!(
@@ -108,11 +108,14 @@ impl Dialect for Sqlite {
 
         let restore = flush_commits(connection).await?;
         let advanced = advance.persistent(false).execute(&mut *connection).await;
-        let read = read_moved::<Self>(site, namespace, moves);
-        let rows = Self::run(connection, format!("{restore}; {read}")).await;
+        let moved = advanced.as_ref().map_or(0, |done| done.rows_affected());
+        let read =
+            (moved != moves.len() as u64).then(|| read_moved::<Self>(site, namespace, moves));
+        let sql = format!("{restore}; {}", read.as_deref().unwrap_or_default());
+        let rows = Self::run(connection, sql).await;
         advanced?;
         site.is_in_place()?;
-        Ok(rows?.0)
+        Ok(read.and(Some(rows?.0)))
     }
 
     fn delete(_: &Site, condition: &str) -> String {

@@ -19,17 +19,19 @@ mod names;
 mod pruning;
 mod reads;
 mod recovery;
+mod sets;
 mod transactions;
 
 use super::{Case, Fixture};
 
-pub fn all<F: Fixture>() -> [Vec<Case<F>>; 7] {
+pub fn all<F: Fixture>() -> [Vec<Case<F>>; 8] {
     [
         claims::cases(),
         reads::cases(),
         transactions::cases(),
         eviction::cases(),
         names::cases(),
+        sets::cases(),
         recovery::cases(),
         pruning::cases(),
     ]
