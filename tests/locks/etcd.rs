@@ -2,6 +2,7 @@
 
 mod access;
 mod faults;
+mod sets;
 mod storage;
 
 use std::time::Duration;
@@ -37,6 +38,7 @@ pub fn register(suite: &mut Suite) {
     });
     access::register(suite);
     faults::register(suite);
+    sets::register(suite);
     storage::register(suite);
 }
 

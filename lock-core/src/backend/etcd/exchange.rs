@@ -1,20 +1,19 @@
 //! Carries out a batch of ops as one transaction.
 
-use std::collections::hash_map;
-
-use etcd_client::{Compare, CompareOp, GetOptions, PutOptions, Txn, TxnOp, TxnOpResponse};
+use etcd_client::{Compare, CompareOp, PutOptions, Txn, TxnOp, TxnOpResponse};
 
 use super::error::malformed;
 use super::keyspace::{as_read, revision};
-use super::layout::{StoredEntry, Value, encode};
+use super::layout::{StoredEntry, encode};
+use super::mirror::{Listing, Waiter};
+use super::request;
 use super::shared::Shared;
-use super::turns::{Waiter, Waiters};
 use crate::Result;
 use crate::backend::{Action, LeaseError, LeaseResult, Op, Reply, poll};
 
 pub(super) async fn run(shared: &Shared, ops: &[Op]) -> LeaseResult<Vec<Reply>> {
     let mut flight = Flight { shared, answered: false };
-    let keys: Vec<_> = ops.iter().map(|op| prepare(shared, op)).collect();
+    let keys = prepare(shared, ops);
     let replies = match (ops, &keys[..]) {
         // A transaction costs the server more, and a release does not depend on the issuer.
         ([Op { action: Action::Release, .. }], [Some(key)]) => delete(shared, key).await?,
@@ -22,12 +21,15 @@ pub(super) async fn run(shared: &Shared, ops: &[Op]) -> LeaseResult<Vec<Reply>> 
     };
     let mut state = shared.state.lock();
     for (op, reply) in ops.iter().zip(&replies) {
-        match reply {
-            Reply::Granted(_) => state.keys.set_granted(&op.name, op.grant),
-            Reply::Absent => state.keys.vacate(&op.name, op.grant),
-            _ => {}
+        if matches!(reply, Reply::Absent) {
+            state.keys.vacate(&op.name, op.grant);
         }
-        shared.announce(&mut state, &op.name);
+        if op.action == Action::Check && matches!(reply, Reply::Granted(_) | Reply::Absent) {
+            state.mirror.remove(&op.name, op.grant);
+        }
+        if let Some(turn) = state.mirror.turn(&op.name) {
+            shared.announce(&mut state, turn);
+        }
     }
     flight.answered = true;
     Ok(replies)
@@ -54,20 +56,24 @@ fn note_revision(shared: &Shared, seen: i64, revision: i64) -> LeaseResult<()> {
 }
 
 async fn transact(shared: &Shared, ops: &[Op], keys: &[Option<String>]) -> LeaseResult<Vec<Reply>> {
-    let mut outcome = commit(shared, ops, keys).await?;
     let mut replies = Vec::with_capacity(ops.len());
-    for (op, key) in ops.iter().zip(keys) {
-        replies.push(match (op.action, key) {
-            (Action::Join, Some(_)) => outcome.joined(op)?,
-            (Action::Try, Some(_)) => outcome.tried()?,
-            (Action::Check, Some(_)) => outcome.checked(op).await?,
-            (Action::Release, Some(_)) => outcome.next().map(|_| Reply::Absent)?,
-            // It landed after the client had given it up, so its key has to be looked for.
-            (Action::Release, None) => {
-                shared.keyspace.remove(&op.name, op.grant).await.map(|_| Reply::Absent)?
-            }
-            (_, None) => Reply::Absent,
-        });
+    while replies.len() < ops.len() {
+        let (ops, keys) = (&ops[replies.len()..], &keys[replies.len()..]);
+        let ops = &ops[..request::fitting(shared, ops, keys)];
+        let mut outcome = commit(shared, ops, keys).await?;
+        for (op, key) in ops.iter().zip(keys) {
+            replies.push(match (op.action, key) {
+                (Action::Join, Some(key)) => outcome.joined(op, key)?,
+                (Action::Try, Some(_)) => outcome.tried(op)?,
+                (Action::Check, Some(_)) => outcome.checked(op).await?,
+                (Action::Release, Some(_)) => outcome.next().map(|_| Reply::Absent)?,
+                // It landed after the client had given it up, so its key has to be looked for.
+                (Action::Release, None) => {
+                    shared.keyspace.remove(&op.name, op.grant).await.map(|_| Reply::Absent)?
+                }
+                (_, None) => Reply::Absent,
+            });
+        }
     }
     Ok(replies)
 }
@@ -86,16 +92,18 @@ impl Drop for Flight<'_> {
     }
 }
 
-/// Returns the entry's key, unless the lease does not know it.
-fn prepare(shared: &Shared, op @ Op { name, grant, .. }: &Op) -> Option<String> {
+/// Returns each entry's key, unless the lease does not know it.
+fn prepare(shared: &Shared, ops: &[Op]) -> Vec<Option<String>> {
     let mut state = shared.state.lock();
-    if op.creates() {
-        state.keys.occupy(name, *grant);
-    } else if let Some(waiters) = state.waiting.get_mut(name) {
-        // The watch must not grant one number while a check settles on another.
-        waiters.remove(*grant);
-    }
-    Some(shared.keyspace.layout.queue(name) + &state.keys.suffix(name, *grant)?)
+    let key = |Op { action, name, grant, .. }: &Op| {
+        match action {
+            Action::Join | Action::Try => state.keys.occupy(name, *grant),
+            Action::Check => state.mirror.ask(name, *grant),
+            Action::Release => state.mirror.remove(name, *grant),
+        }
+        Some(shared.keyspace.layout.key(name, state.keys.suffix(name, *grant)?))
+    };
+    ops.iter().map(key).collect()
 }
 
 /// Sends the ops on condition that the issuer is as last read, and again if it was not.
@@ -109,23 +117,19 @@ async fn commit<'a>(
             let state = shared.state.lock();
             (state.issuer.clone(), state.revision)
         };
-        let mut requests = Vec::with_capacity(2 * ops.len());
-        for (op, key) in ops.iter().zip(keys) {
-            if let Some(key) = key {
-                translate(shared, op, key, issuer.offset, &mut requests);
-            }
-        }
-        if requests.is_empty() {
+        let requests = request::translate(shared, ops, keys, issuer.offset);
+        let sent = requests.len();
+        if sent == 0 {
             // Any member may answer an empty transaction, and one that lags would look restored.
             let replies = Vec::new().into_iter();
             return Ok(Outcome { shared, revision: seen, offset: issuer.offset, replies });
         }
-        let txn = Txn::new().when([issuer.unchanged]).and_then(requests);
+        let txn = Txn::new().when([issuer.unchanged]).and_then(request::nest(requests));
         let reply = shared.keyspace.connection.txn(txn).await?;
         let revision = revision(&reply)?;
         note_revision(shared, seen, revision)?;
         if reply.succeeded() {
-            let replies = reply.op_responses().into_iter();
+            let replies = request::unnest(&reply, sent)?.into_iter();
             return Ok(Outcome { shared, revision, offset: issuer.offset, replies });
         }
         let (issuer, _) = shared.keyspace.issuer().await?;
@@ -133,31 +137,7 @@ async fn commit<'a>(
     }
 }
 
-fn translate(shared: &Shared, op: &Op, key: &str, offset: i64, requests: &mut Vec<TxnOp>) {
-    let queue = || shared.keyspace.layout.queue(&op.name);
-    let read_queue = |options: GetOptions| TxnOp::get(queue(), Some(options.with_prefix()));
-    let create = || {
-        let holder = shared.terms.holder.with_label(op.label.as_deref());
-        let value = encode(&Value::new(op.grant, offset, holder));
-        TxnOp::put(key, value, Some(PutOptions::new().with_lease(shared.id).with_prev_key()))
-    };
-    match op.action {
-        Action::Join => {
-            requests.extend([create(), read_queue(GetOptions::new().with_count_only())])
-        }
-        Action::Try => {
-            let empty = Compare::version(queue(), CompareOp::Equal, 0).with_prefix();
-            requests.push(TxnOp::txn(Txn::new().when([empty]).and_then([create()])));
-        }
-        Action::Check => {
-            requests
-                .extend([TxnOp::get(key, None), read_queue(GetOptions::new().with_keys_only())]);
-        }
-        Action::Release => requests.push(TxnOp::delete(key, None)),
-    }
-}
-
-/// A committed transaction, whose replies are read off in the order of [`translate`].
+/// A committed transaction, whose replies are read off in the order of [`request::translate`].
 struct Outcome<'a> {
     shared: &'a Shared,
     revision: i64,
@@ -170,72 +150,80 @@ impl Outcome<'_> {
         self.replies.next().ok_or_else(malformed)
     }
 
-    /// The number of each entry that the transaction created.
-    fn number(&self) -> i64 {
-        self.revision.saturating_add(self.offset)
-    }
-
-    fn joined(&mut self, op: &Op) -> LeaseResult<Reply> {
+    fn joined(&mut self, op: &Op, key: &str) -> LeaseResult<Reply> {
         match self.next()? {
             TxnOpResponse::Put(put) if put.prev_key().is_none() => {}
             TxnOpResponse::Put(_) => return Err(restored()),
             _ => return Err(malformed().into()),
         }
         let others = as_read(self.replies.next())?.count() - 1;
-        Ok(match usize::try_from(others).map_err(|_| malformed())? {
-            0 => Reply::Granted(self.number()),
-            ahead => self.wait(op, self.revision, ahead, Some(self.number())),
-        })
+        let ahead = usize::try_from(others).map_err(|_| malformed())?;
+        if ahead == 0 {
+            return Ok(self.grant(op, self.revision, self.offset));
+        }
+        let layout = &self.shared.keyspace.layout;
+        let (_, suffix) = layout.split_bytes(key.as_bytes()).ok_or_else(malformed)?;
+        let mut state = self.shared.state.lock();
+        state.mirror.add(Waiter {
+            name: op.name.clone(),
+            grant: op.grant,
+            suffix: suffix.into(),
+            created: self.revision,
+            joined_behind: ahead,
+            offset: Some(self.offset),
+            as_of: self.revision,
+        });
+        self.shared.note_interest(&mut state, &op.name, true);
+        Ok(self.waiting(ahead))
     }
 
-    fn tried(&mut self) -> LeaseResult<Reply> {
-        match self.next()? {
-            TxnOpResponse::Txn(taken) if taken.succeeded() => Ok(Reply::Granted(self.number())),
-            TxnOpResponse::Txn(_) => Ok(Reply::Absent),
-            _ => Err(malformed().into()),
-        }
+    fn tried(&mut self, op: &Op) -> LeaseResult<Reply> {
+        let TxnOpResponse::Txn(taken) = self.next()? else { return Err(malformed().into()) };
+        Ok(match taken.succeeded() {
+            true => self.grant(op, self.revision, self.offset),
+            false => Reply::Absent,
+        })
     }
 
     async fn checked(&mut self, op: &Op) -> LeaseResult<Reply> {
         let (own, queue) = (as_read(self.replies.next())?, as_read(self.replies.next())?);
         let Some(stored) = own.kvs().first() else { return Ok(Reply::Absent) };
-        let entry = self.shared.keyspace.layout.entry(stored)?;
+        let layout = &self.shared.keyspace.layout;
+        let entry = layout.entry(stored)?;
         if entry.grant != op.grant {
             return Err(restored());
         }
         let ahead = queue.kvs().iter().filter(|key| key.create_revision() < entry.created).count();
+        let keys = queue.kvs().iter().filter_map(|stored| layout.change(stored, true)).collect();
+        let listing = Listing { as_of: self.revision, offset: self.offset, keys };
+        self.shared.state.lock().mirror.checked(&op.name, op.grant, &listing, ahead > 0);
         let current = entry.value.offset >= self.offset;
         if ahead > 0 {
-            Ok(self.wait(op, entry.created, ahead, current.then(|| entry.number())))
+            Ok(self.waiting(ahead))
         } else if current || self.shared.state.lock().keys.is_granted(&op.name, op.grant) {
-            Ok(Reply::Granted(entry.number()))
+            Ok(self.grant(op, entry.created, entry.value.offset))
         } else {
-            self.renumber(entry).await
+            self.renumber(op, entry).await
         }
     }
 
     /// Grants an entry that waited through a raise, once its key says which number it got.
-    async fn renumber(&self, mut entry: StoredEntry) -> LeaseResult<Reply> {
+    async fn renumber(&self, op: &Op, mut entry: StoredEntry) -> LeaseResult<Reply> {
         entry.value.offset = self.offset;
         let on_lease = PutOptions::new().with_lease(self.shared.id);
         let rewrite = Txn::new()
             .when([Compare::mod_revision(&*entry.key, CompareOp::Equal, entry.modified)])
             .and_then([TxnOp::put(&*entry.key, encode(&entry.value), Some(on_lease))]);
         let rewritten = self.shared.keyspace.connection.txn(rewrite).await?.succeeded();
-        Ok(if rewritten { Reply::Granted(entry.number()) } else { Reply::Again })
+        Ok(if rewritten { self.grant(op, entry.created, self.offset) } else { Reply::Again })
     }
 
-    fn wait(&self, op: &Op, created: i64, ahead: usize, number: Option<i64>) -> Reply {
-        let mut state = self.shared.state.lock();
-        let waiters = match state.waiting.entry(op.name.clone()) {
-            hash_map::Entry::Occupied(waiters) => waiters.into_mut(),
-            hash_map::Entry::Vacant(waiters) => {
-                self.shared.newly_waiting.notify_one();
-                waiters.insert(Waiters::default())
-            }
-        };
-        let (grant, as_of) = (op.grant, self.revision);
-        waiters.add(Waiter { grant, created, as_of, ahead: Some(ahead), number });
+    fn grant(&self, op: &Op, created: i64, offset: i64) -> Reply {
+        self.shared.state.lock().keys.set_granted(&op.name, op.grant, created);
+        Reply::Granted(created.saturating_add(offset))
+    }
+
+    fn waiting(&self, ahead: usize) -> Reply {
         let places = u32::try_from(ahead).unwrap_or(u32::MAX);
         Reply::Waiting { recheck: poll::with_news_and_costly_checks(self.shared.ttl, places) }
     }

@@ -13,6 +13,7 @@
 //! So a key has a *generation* in it, which rises whenever a request goes unanswered.
 
 use std::collections::HashMap;
+use std::fmt::{self, Display};
 
 use crate::{GrantId, Name};
 
@@ -26,7 +27,8 @@ pub(super) struct Keys {
 struct Key {
     grant: GrantId,
     generation: u64,
-    granted: bool,
+    /// Once it is granted: a revision at which no key was behind it.
+    last_at: Option<i64>,
 }
 
 impl Keys {
@@ -35,7 +37,7 @@ impl Keys {
     }
 
     pub fn occupy(&mut self, name: &Name, grant: GrantId) {
-        let key = Some(Key { grant, generation: self.generation, granted: false });
+        let key = Some(Key { grant, generation: self.generation, last_at: None });
         let keys = self.names.entry(name.clone()).or_insert_with(|| vec![None]);
         match keys.iter_mut().find(|key| key.is_none()) {
             Some(vacant) => *vacant = key,
@@ -58,7 +60,7 @@ impl Keys {
     }
 
     /// The end of the entry's key, after the name.
-    pub fn suffix(&self, name: &Name, grant: GrantId) -> Option<String> {
+    pub fn suffix(&self, name: &Name, grant: GrantId) -> Option<impl Display> {
         self.find(name, grant).map(|(index, key)| self.suffix_of(index, key))
     }
 
@@ -66,17 +68,25 @@ impl Keys {
     pub fn occupant(&self, name: &Name, suffix: &str) -> Option<GrantId> {
         let index = suffix.rsplit('.').next()?.parse().ok()?;
         let key: Key = (*self.names.get(name)?.get::<usize>(index)?)?;
-        (self.suffix_of(index, key) == suffix).then_some(key.grant)
+        (self.suffix_of(index, key).to_string() == suffix).then_some(key.grant)
     }
 
-    /// Notes that the client has been told the entry's number, which must not change now.
-    pub fn set_granted(&mut self, name: &Name, grant: GrantId) {
-        let keys = self.names.get_mut(name).into_iter().flatten().flatten();
-        keys.filter(|key| key.grant == grant).for_each(|key| key.granted = true);
+    /// Notes that the client has been told the entry's number, which must not change now, and that
+    /// the entry was the last in its queue at `revision`.
+    pub fn set_granted(&mut self, name: &Name, grant: GrantId, revision: i64) {
+        let mut keys = self.names.get_mut(name).into_iter().flatten().flatten();
+        if let Some(key) = keys.find(|key| key.grant == grant) {
+            key.last_at = key.last_at.max(Some(revision));
+        }
     }
 
     pub fn is_granted(&self, name: &Name, grant: GrantId) -> bool {
-        self.find(name, grant).is_some_and(|(_, key)| key.granted)
+        self.last_at(name, grant).is_some()
+    }
+
+    /// Whoever waits behind this grant was born after the revision returned.
+    pub fn last_at(&self, name: &Name, grant: GrantId) -> Option<i64> {
+        self.find(name, grant)?.1.last_at
     }
 
     fn find(&self, name: &Name, grant: GrantId) -> Option<(usize, Key)> {
@@ -84,8 +94,20 @@ impl Keys {
         keys.find_map(|(index, key)| Some((index, key.filter(|key| key.grant == grant)?)))
     }
 
-    fn suffix_of(&self, index: usize, key: Key) -> String {
-        format!("{:x}.{}.{index}", self.lease, key.generation)
+    fn suffix_of(&self, index: usize, key: Key) -> Suffix {
+        Suffix { lease: self.lease, generation: key.generation, index }
+    }
+}
+
+struct Suffix {
+    lease: i64,
+    generation: u64,
+    index: usize,
+}
+
+impl Display for Suffix {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:x}.{}.{}", self.lease, self.generation, self.index)
     }
 }
 
@@ -98,7 +120,7 @@ mod tests {
         let (mut keys, name) = (Keys::new(7), Name::new("a").unwrap());
         let mut attempt = |id: u128, answered: bool| {
             keys.occupy(&name, id.into());
-            let suffix = keys.suffix(&name, id.into()).unwrap();
+            let suffix = keys.suffix(&name, id.into()).unwrap().to_string();
             if !answered {
                 keys.next_generation();
             }

@@ -1,11 +1,13 @@
 //! The stored format: keys and their values.
 
+use std::fmt::{Display, Write};
 use std::time::{Duration, SystemTime};
 
 use etcd_client::KeyValue;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
+use super::mirror::Change;
 use crate::backend::{Entry, Scope};
 use crate::{Error, GrantId, Holder, Name, Namespace, Result};
 
@@ -32,7 +34,14 @@ impl Layout {
 
     /// What the keys of one name start with. No name contains NUL, so no two queues overlap.
     pub fn queue(&self, name: &Name) -> String {
-        format!("{}{name}\0", self.locks)
+        [&self.locks, &**name, "\0"].concat()
+    }
+
+    pub fn key(&self, name: &Name, suffix: impl Display) -> String {
+        let mut key = String::with_capacity(self.locks.len() + name.len() + 32);
+        // Writing to a string cannot fail.
+        let _ = write!(key, "{}{name}\0{suffix}", self.locks);
+        key
     }
 
     pub fn scope(&self, scope: Scope<'_>) -> String {
@@ -44,7 +53,20 @@ impl Layout {
 
     /// The lock that `key` belongs to, and what tells the key from the others in its queue.
     pub fn split<'a>(&self, key: &'a [u8]) -> Option<(&'a str, &'a str)> {
-        str::from_utf8(key).ok()?.strip_prefix(&self.locks)?.split_once('\0')
+        let (name, suffix) = self.split_bytes(key)?;
+        Some((str::from_utf8(name).ok()?, str::from_utf8(suffix).ok()?))
+    }
+
+    pub fn split_bytes<'a>(&self, key: &'a [u8]) -> Option<(&'a [u8], &'a [u8])> {
+        let mut parts = key.strip_prefix(self.locks.as_bytes())?.splitn(2, |byte| *byte == 0);
+        Some((parts.next()?, parts.next()?))
+    }
+
+    /// What became of a key that is `live`, or else was deleted. `None` if it is in no queue.
+    pub fn change<'a>(&self, stored: &'a KeyValue, live: bool) -> Option<Change<'a>> {
+        let (name, suffix) = self.split_bytes(stored.key())?;
+        let created = live.then(|| stored.create_revision());
+        Some(Change { name, suffix, revision: stored.mod_revision(), created })
     }
 
     pub fn entry(&self, stored: &KeyValue) -> Result<StoredEntry> {
@@ -88,10 +110,31 @@ pub(super) struct Value {
     holder: Holder,
 }
 
-impl Value {
-    pub fn new(grant: GrantId, offset: i64, holder: Holder) -> Self {
-        let joined = u64::try_from(now().as_millis()).unwrap_or_default();
-        Self { format: FORMAT, grant: grant.to_string(), offset, joined, holder }
+/// Encodes the [`Value`]s of one request, and a holder only when the label changes.
+pub(super) struct Values<'a> {
+    holder: &'a Holder,
+    joined: u64,
+    last: Option<(Option<&'a str>, String)>,
+}
+
+impl<'a> Values<'a> {
+    pub fn new(holder: &'a Holder) -> Self {
+        Self { holder, joined: u64::try_from(now().as_millis()).unwrap_or_default(), last: None }
+    }
+
+    pub fn holder(&mut self, label: Option<&'a str>) -> &str {
+        self.last.take_if(|(last, _)| *last != label);
+        &self.last.get_or_insert_with(|| (label, self.holder.with_label(label).encode())).1
+    }
+
+    pub fn encode(&mut self, grant: GrantId, offset: i64, label: Option<&'a str>) -> String {
+        let joined = self.joined;
+        let holder = self.holder(label);
+        let mut value = String::with_capacity(holder.len() + 128);
+        // Writing to a string cannot fail.
+        let _ = write!(value, r#"{{"format":{FORMAT},"grant":"{grant}","offset":{offset},"#);
+        let _ = write!(value, r#""joined":{joined},"holder":{holder}}}"#);
+        value
     }
 }
 
@@ -149,4 +192,20 @@ pub(super) fn decode<T: DeserializeOwned>(stored: &KeyValue) -> Result<T> {
 fn foreign(stored: &KeyValue) -> Error {
     let key = String::from_utf8_lossy(stored.key());
     Error::invalid(format!("the etcd key {key:?} was not written by Fenced"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn values_decode_with_their_own_labels() {
+        let holder = Holder { host: "h".into(), process: 1, label: "own".into() };
+        let (mut values, grant) = (Values::new(&holder), GrantId::from(7));
+        for label in [None, Some("\"\n"), Some("\"\n"), Some(""), None] {
+            let value: Value = serde_json::from_str(&values.encode(grant, 5, label)).unwrap();
+            assert_eq!((value.format, value.grant, value.offset), (1, grant.to_string(), 5));
+            assert_eq!(value.holder, holder.with_label(label));
+        }
+    }
 }

@@ -1,6 +1,5 @@
 //! An etcd lease, and what the client knows of the keys on it.
 
-use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -11,10 +10,12 @@ use tokio::sync::Notify;
 use tonic::Code;
 
 use super::error::lease_gone;
+use super::interest::Interest;
 use super::keys::Keys;
 use super::keyspace::{Keyspace, MAX_TXN_OPS, as_read};
+use super::mirror::Mirror;
 use super::shared::{Shared, State};
-use super::{exchange, watch};
+use super::{exchange, request, wanted, watch};
 use crate::backend::{Lease, LeaseResult, Limits, Op, Reply, Scope, Terms};
 use crate::{GrantId, Name, Result};
 
@@ -33,9 +34,10 @@ impl EtcdLease {
             async move { leases.grant(seconds, Some(LeaseGrantOptions::new().with_id(id))).await }
         });
         let ttl = Duration::from_secs(granted.await?.ttl().try_into().unwrap_or(0));
-        let state = State { keys: Keys::new(id), waiting: HashMap::new(), issuer, revision };
-        let (state, newly_waiting) = (Mutex::new(state), Notify::new());
-        let shared = Arc::new(Shared { keyspace, id, ttl, terms, state, newly_waiting });
+        let (interest, mirror) = (Interest::default(), Mirror::default());
+        let state = Mutex::new(State { keys: Keys::new(id), interest, mirror, issuer, revision });
+        let interest_changed = Notify::new();
+        let shared = Arc::new(Shared { keyspace, id, ttl, terms, state, interest_changed });
         let watched = shared.clone();
         shared.terms.tasks.spawn(async move { watch::run(&watched).await });
         Ok(Self { shared })
@@ -75,8 +77,7 @@ impl Lease for EtcdLease {
     }
 
     fn limits(&self) -> Limits {
-        // An op takes at most two of a transaction's operations.
-        Limits::new(MAX_TXN_OPS / 2, 2).gathering()
+        Limits::new(request::MAX_OPS, 2).gathering()
     }
 
     async fn renew(&self) -> LeaseResult<()> {
@@ -117,6 +118,10 @@ impl Lease for EtcdLease {
             }
         }
         Ok(entries)
+    }
+
+    async fn wanted(&self, held: &[(Name, GrantId)]) -> LeaseResult<Option<Vec<GrantId>>> {
+        wanted::run(&self.shared, held).await.map(Some)
     }
 
     async fn close(&self) -> LeaseResult<()> {

@@ -1,18 +1,21 @@
 //! Locks on etcd: one key per entry, on the client's lease, queued by create revision.
 //!
 //! Joining a queue creates a key and counts the keys of that name in one transaction. A waiter
-//! then counts down as its watch reports older keys deleted, so a hand-off takes no read.
+//! is granted when its watch has reported all older keys deleted, so a hand-off takes no read.
 
 mod connection;
 mod error;
 mod exchange;
 mod health;
+mod interest;
 mod keys;
 mod keyspace;
 mod layout;
 mod lease;
+mod mirror;
+mod request;
 mod shared;
-mod turns;
+mod wanted;
 mod watch;
 
 use std::sync::Arc;

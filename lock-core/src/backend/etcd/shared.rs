@@ -1,15 +1,15 @@
 //! What a lease's requests and its watch have in common.
 
-use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
+use super::interest::Interest;
 use super::keys::Keys;
 use super::keyspace::{Keyspace, Reading};
-use super::turns::{Turn, Waiters};
+use super::mirror::{Mirror, Turn};
 use crate::Name;
 use crate::backend::Terms;
 
@@ -19,13 +19,14 @@ pub(super) struct Shared {
     pub ttl: Duration,
     pub terms: Terms,
     pub state: Mutex<State>,
-    pub newly_waiting: Notify,
+    /// The watches may no longer be those that [`State::interest`] calls for.
+    pub interest_changed: Notify,
 }
 
 pub(super) struct State {
     pub keys: Keys,
-    /// The names that are watched, or soon will be.
-    pub waiting: HashMap<Name, Waiters>,
+    pub interest: Interest,
+    pub mirror: Mirror,
     /// As last read. Each exchange checks that it still holds.
     pub issuer: Reading,
     /// The highest that any exchange has seen.
@@ -33,15 +34,21 @@ pub(super) struct State {
 }
 
 impl Shared {
-    /// Tells the client if its oldest waiter for `name` has the lock, or should ask.
-    pub fn announce(&self, state: &mut State, name: &Name) {
-        match state.waiting.get_mut(name).and_then(Waiters::turn) {
-            Some(Turn::Granted(grant, number)) => {
-                state.keys.set_granted(name, grant);
+    /// Tells the client that a waiter has the lock, or should ask.
+    pub fn announce(&self, state: &mut State, turn: Turn) {
+        match turn {
+            Turn::Granted { name, grant, created, number } => {
+                state.keys.set_granted(&name, grant, created);
                 self.terms.notifier.granted(grant, number);
             }
-            Some(Turn::Unsure(grant)) => self.terms.notifier.wake(grant),
-            None => {}
+            Turn::Unsure(grant) => self.terms.notifier.wake(grant),
+        }
+    }
+
+    /// The client waits for `name`, or else asks whether it is wanted.
+    pub fn note_interest(&self, state: &mut State, name: &Name, awaited: bool) {
+        if state.interest.note(name, awaited) {
+            self.interest_changed.notify_one();
         }
     }
 }

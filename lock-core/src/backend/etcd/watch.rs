@@ -1,40 +1,46 @@
-//! A lease's one watch stream. It carries the deletions of just those names that the client has
-//! lately waited for, so a client that never waits never opens it.
+//! A lease's one watch stream. It carries the queues that the client has lately cared about, so a
+//! client that never waits, and asks about few grants, never opens it.
 
-use std::collections::{HashMap, HashSet};
 use std::convert::Infallible;
 use std::time::Duration;
 
-use etcd_client::{Event, WatchFilterType, WatchOptions, WatchRequestSender, WatchResponse};
-use parking_lot::Mutex;
-use tokio::time::{MissedTickBehavior, interval, sleep};
+use etcd_client::{EventType, WatchOptions, WatchRequestSender, WatchResponse};
+use tokio::time::sleep;
 
 use super::connection::{Link, MAX_REPLY};
-use super::error::classify;
+use super::error::{classify, malformed};
+use super::mirror::Reach;
 use super::shared::Shared;
-use super::turns::Departure;
-use crate::{Error, Name, Result};
+use crate::backend::Scope;
+use crate::{Error, Result};
 
 /// A name stays watched for one to two of these after its last waiter, for the next one's sake.
-const LINGER: Duration = Duration::from_secs(1);
+const SWEEP: Duration = Duration::from_secs(1);
 
 const REOPEN_PAUSE: Duration = Duration::from_millis(100);
 
-/// The watched names, by watch id.
-type Watches = Mutex<HashMap<i64, Name>>;
-
 pub(super) async fn run(shared: &Shared) {
+    tokio::join!(keep_open(shared), sweep(shared));
+}
+
+async fn sweep(shared: &Shared) {
     loop {
-        while shared.state.lock().waiting.is_empty() {
-            shared.newly_waiting.notified().await;
+        sleep(SWEEP).await;
+        let state = &mut *shared.state.lock();
+        state.interest.sweep(state.mirror.awaited());
+        shared.interest_changed.notify_one();
+    }
+}
+
+async fn keep_open(shared: &Shared) {
+    loop {
+        while shared.state.lock().interest.reaches().is_empty() {
+            shared.interest_changed.notified().await;
         }
         let Err(error) = follow(shared).await;
         tracing::debug!(%error, "the etcd watch ended");
         // No watch is resumed: the revisions that it missed may be compacted, or of another past.
-        shared.state.lock().waiting.retain(|_, waiters| {
-            waiters.restart(None);
-            waiters.was_used()
-        });
+        shared.state.lock().mirror.close_all_but(&[]);
         sleep(REOPEN_PAUSE).await;
     }
 }
@@ -53,89 +59,59 @@ async fn stream(shared: &Shared, link: &Link) -> Result<Infallible> {
     // The driver opens no stream without a first watch. This one stays silent, and gets id 0.
     let opened = client.watch(shared.keyspace.layout.root(), None).await;
     let (requests, mut messages) = opened.map_err(classify)?.split();
-    let watches = Watches::default();
     let listen = async {
         while let Some(message) = messages.message().await.map_err(classify)? {
-            deliver(shared, &watches, &message)?;
+            deliver(shared, &message)?;
         }
         Err(Error::unavailable("etcd closed the stream"))
     };
     tokio::select! {
         ended = listen => ended,
-        ended = subscribe(shared, &watches, requests) => ended,
+        ended = subscribe(shared, requests) => ended,
     }
 }
 
-/// Keeps one watch for each name that is waited for.
-async fn subscribe(
-    shared: &Shared,
-    watches: &Watches,
-    mut requests: WatchRequestSender,
-) -> Result<Infallible> {
-    let mut watched = HashSet::new();
-    let mut last_id = 0;
-    let mut sweep = interval(LINGER);
-    sweep.set_missed_tick_behavior(MissedTickBehavior::Delay);
+/// Keeps the watches that the client's interest calls for.
+async fn subscribe(shared: &Shared, mut requests: WatchRequestSender) -> Result<Infallible> {
     loop {
-        let new: Vec<_> = (shared.state.lock().waiting.keys())
-            .filter(|name| !watched.contains(*name))
-            .cloned()
-            .collect();
-        for name in new {
-            last_id += 1;
-            // From now on, not from the join: etcd serves past revisions only every 100 ms.
-            let options = WatchOptions::new()
-                .with_watch_id(last_id)
-                .with_prefix()
-                .with_filters([WatchFilterType::NoPut])
-                .with_prev_key();
-            let queue = shared.keyspace.layout.queue(&name);
-            watches.lock().insert(last_id, name.clone());
-            watched.insert(name);
-            requests.watch(queue, Some(options)).await.map_err(classify)?;
-        }
-        tokio::select! {
-            () = shared.newly_waiting.notified() => continue,
-            _ = sweep.tick() => {}
-        }
-        shared
-            .state
-            .lock()
-            .waiting
-            .retain(|name, waiters| waiters.was_used() || !watched.remove(name));
-        let idle: Vec<_> = watches.lock().extract_if(|_, name| !watched.contains(name)).collect();
-        for (id, _) in idle {
+        let reaches = shared.state.lock().interest.reaches();
+        let closed = shared.state.lock().mirror.close_all_but(&reaches);
+        for id in closed {
             requests.cancel(id).await.map_err(classify)?;
         }
+        for reach in &reaches {
+            let Some(id) = shared.state.lock().mirror.open(reach) else { continue };
+            let prefix = shared.keyspace.layout.scope(match reach {
+                Reach::Queue(name) => Scope::Name(name),
+                Reach::Namespace => Scope::Prefix(""),
+            });
+            // From now on, not from the join: etcd serves past revisions only every 100 ms.
+            let options = WatchOptions::new().with_watch_id(id).with_prefix();
+            requests.watch(prefix, Some(options)).await.map_err(classify)?;
+        }
+        shared.interest_changed.notified().await;
     }
 }
 
-fn deliver(shared: &Shared, watches: &Watches, message: &WatchResponse) -> Result<()> {
-    let name = watches.lock().get(&message.watch_id()).cloned();
+fn deliver(shared: &Shared, message: &WatchResponse) -> Result<()> {
+    let (id, mut state) = (message.watch_id(), shared.state.lock());
     // A watch that is refused, as for an expired login, is both created and cancelled.
-    if message.canceled() && (message.created() || name.is_some()) {
+    if message.canceled() && (message.created() || state.mirror.is_open(id)) {
         return Err(Error::unavailable(format!("etcd cancelled it: {}", message.cancel_reason())));
     }
-    let departures: Option<Vec<_>> = message.events().iter().map(departure).collect();
-    let departures = departures.ok_or_else(|| Error::unavailable("its past was compacted"))?;
-    let mut state = shared.state.lock();
-    if let Some(name) = name
-        && let Some(waiters) = state.waiting.get_mut(&name)
-    {
-        if message.created() {
-            waiters.restart(message.header().map(|header| header.revision()));
-        }
-        waiters.observe(departures);
-        shared.announce(&mut state, &name);
-    }
+    let turns = if message.created() {
+        state.mirror.begin(id, message.header().ok_or_else(malformed)?.revision())
+    } else {
+        let changes = message.events().iter().filter_map(|event| {
+            shared.keyspace.layout.change(event.kv()?, event.event_type() == EventType::Put)
+        });
+        let Some(turns) = state.mirror.observe(id, changes) else {
+            // At once, so that no reply is judged by what it has shown.
+            state.mirror.close_all_but(&[]);
+            return Err(Error::unavailable("it skipped a deletion"));
+        };
+        turns
+    };
+    turns.into_iter().for_each(|turn| shared.announce(&mut state, turn));
     Ok(())
-}
-
-fn departure(event: &Event) -> Option<Departure> {
-    let (now, before) = (event.kv()?, event.prev_kv()?);
-    Some(Departure {
-        revision: now.mod_revision(),
-        created: before.create_revision(),
-        rewritten: before.version() > 1,
-    })
 }

@@ -1,0 +1,101 @@
+//! Many names at once: large transactions, and the watch over the namespace.
+
+use std::collections::HashSet;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use fenced_conformance::{eventually, proxy::Proxy};
+use fenced_tests::{
+    runner::Suite,
+    servers::{self, Kind},
+};
+use futures_util::future::try_join_all;
+use lock_core::{Guard, Locks, Name};
+use tokio::{task::JoinHandle, time::timeout};
+
+use super::{PATIENCE, add};
+
+pub fn register(suite: &mut Suite) {
+    add!(suite:
+        hundreds_of_ops_share_a_revision,
+        the_longest_names_and_labels_fit_into_requests,
+        a_set_is_handed_over_without_a_request,
+        a_raise_reaches_a_set_that_waits,
+    );
+}
+
+/// One client that goes straight to the server, and one that goes through the proxy.
+async fn pair(namespace: &str) -> Result<(Locks, Locks, Proxy)> {
+    let server = servers::shared(Kind::Etcd).await?;
+    let proxy = Proxy::start(server.address()).await?;
+    let builder = Locks::builder().namespace(namespace).ttl(Duration::from_secs(600));
+    let direct = builder.clone().connect(server.url()).await?;
+    Ok((direct, builder.connect(server.url_via(proxy.address())).await?, proxy))
+}
+
+async fn lock_each(locks: Locks, count: usize) -> Result<Vec<Guard>> {
+    Ok(try_join_all((0..count).map(|index| locks.lock(index.to_string()))).await?)
+}
+
+/// Starts to wait for `count` held names, and returns once the server has every waiter.
+async fn enqueue_each(locks: &Locks, count: usize) -> Result<JoinHandle<Result<Vec<Guard>>>> {
+    let waiters = tokio::spawn(lock_each(locks.clone(), count));
+    eventually("all are queued", || async {
+        let queues = locks.list("").await?;
+        anyhow::Ok(queues.iter().filter(|queue| queue.waiters.len() == 1).count() == count)
+    })
+    .await?;
+    Ok(waiters)
+}
+
+async fn hundreds_of_ops_share_a_revision() -> Result<()> {
+    let (locks, ..) = pair("revisions").await?;
+    let held = lock_each(locks.clone(), 3000).await?;
+    let numbers: HashSet<_> = held.iter().map(|guard| guard.token().number()).collect();
+    assert!(numbers.len() < 3000 / 128, "{numbers:?}");
+    // A try is one level deeper than a join.
+    let tried = (0..4000).map(|index| locks.try_lock(index.to_string()));
+    let taken: Vec<_> = try_join_all(tried).await?.iter().map(Option::is_some).collect();
+    assert_eq!(taken, (0..4000).map(|index| index >= 3000).collect::<Vec<_>>());
+    Ok(())
+}
+
+async fn the_longest_names_and_labels_fit_into_requests() -> Result<()> {
+    let (locks, ..) = pair(&"n".repeat(64)).await?;
+    // JSON takes six bytes for each of these.
+    let locks = locks.label("\u{1}".repeat(256));
+    let names = (0..3000).map(|index| format!("{index:0width$}", width = Name::MAX_LEN));
+    let held = try_join_all(names.map(|name| locks.lock_timeout(name, PATIENCE))).await?;
+    assert_eq!(locks.list("").await?.len(), held.len());
+    Ok(())
+}
+
+/// A round may come before the watch is set up, or while a poll is in flight.
+async fn a_set_is_handed_over_without_a_request() -> Result<()> {
+    let (holder, waiting, proxy) = pair("hand-over").await?;
+    eventually("every grant is pushed", || async {
+        let held = lock_each(holder.clone(), 100).await?;
+        let mut waiters = enqueue_each(&waiting, 100).await?;
+        assert!(!waiters.is_finished());
+        proxy.hold_requests();
+        drop(held);
+        let pushed = timeout(Duration::from_secs(2), &mut waiters).await;
+        proxy.heal();
+        waiters.abort();
+        anyhow::Ok(matches!(pushed, Ok(Ok(Ok(_)))))
+    })
+    .await
+}
+
+async fn a_raise_reaches_a_set_that_waits() -> Result<()> {
+    let (holder, waiting, _proxy) = pair("set-raise").await?;
+    let mut held = lock_each(holder.clone(), 20).await?;
+    for (floor, next) in [(1 << 30, &waiting), (1 << 40, &holder), (1 << 50, &waiting)] {
+        let waiters = enqueue_each(next, 20).await?;
+        holder.raise_above(floor).await?;
+        held.clear();
+        held = timeout(PATIENCE, waiters).await.context("the set was not granted")???;
+        assert!(held.iter().all(|guard| guard.token().number() > floor));
+    }
+    Ok(())
+}
