@@ -3,13 +3,13 @@
 use std::collections::HashSet;
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 use fenced_conformance::{eventually, proxy::Proxy};
 use fenced_tests::{
     runner::Suite,
     servers::{self, Kind},
 };
-use futures_util::future::try_join_all;
+use futures_util::future::{join_all, try_join_all};
 use lock_core::{Guard, Locks, Name};
 use tokio::{task::JoinHandle, time::timeout};
 
@@ -21,6 +21,8 @@ pub fn register(suite: &mut Suite) {
         the_longest_names_and_labels_fit_into_requests,
         a_set_is_handed_over_without_a_request,
         a_raise_reaches_a_set_that_waits,
+        a_holder_of_many_hears_of_a_waiter_without_a_request,
+        a_waiter_that_came_while_the_watch_was_down_is_noticed,
     );
 }
 
@@ -42,7 +44,7 @@ async fn enqueue_each(locks: &Locks, count: usize) -> Result<JoinHandle<Result<V
     let waiters = tokio::spawn(lock_each(locks.clone(), count));
     eventually("all are queued", || async {
         let queues = locks.list("").await?;
-        anyhow::Ok(queues.iter().filter(|queue| queue.waiters.len() == 1).count() == count)
+        anyhow::Ok(queues.iter().filter(|queue| !queue.waiters.is_empty()).count() == count)
     })
     .await?;
     Ok(waiters)
@@ -55,7 +57,7 @@ async fn hundreds_of_ops_share_a_revision() -> Result<()> {
     assert!(numbers.len() < 3000 / 128, "{numbers:?}");
     // A try is one level deeper than a join.
     let tried = (0..4000).map(|index| locks.try_lock(index.to_string()));
-    let taken: Vec<_> = try_join_all(tried).await?.iter().map(Option::is_some).collect();
+    let taken: Vec<_> = join_all(tried).await.iter().map(Result::is_ok).collect();
     assert_eq!(taken, (0..4000).map(|index| index >= 3000).collect::<Vec<_>>());
     Ok(())
 }
@@ -97,5 +99,40 @@ async fn a_raise_reaches_a_set_that_waits() -> Result<()> {
         held = timeout(PATIENCE, waiters).await.context("the set was not granted")???;
         assert!(held.iter().all(|guard| guard.token().number() > floor));
     }
+    Ok(())
+}
+
+/// A round may come before the grants have been counted once.
+async fn a_holder_of_many_hears_of_a_waiter_without_a_request() -> Result<()> {
+    let (rival, holder, proxy) = pair("many-wanted").await?;
+    let held = lock_each(holder, 300).await?;
+    let asking: Vec<_> = held.iter().map(|guard| tokio::spawn(guard.wanted())).collect();
+    for (index, asked) in asking.into_iter().enumerate().take(30) {
+        proxy.hold_requests();
+        let rival = rival.clone();
+        tokio::spawn(async move { rival.lock(index.to_string()).await });
+        let heard = timeout(Duration::from_secs(1), asked).await;
+        proxy.heal();
+        if heard.is_ok() {
+            return Ok(());
+        }
+        // Gives the held requests, and those that follow them, their turn.
+        timeout(PATIENCE, held[index].wanted()).await?;
+    }
+    bail!("the holder heard of no waiter")
+}
+
+async fn a_waiter_that_came_while_the_watch_was_down_is_noticed() -> Result<()> {
+    let (rival, holder, proxy) = pair("watch-down").await?;
+    let held = lock_each(holder, 300).await?;
+    let mut asking: Vec<_> = held.iter().map(|guard| tokio::spawn(guard.wanted())).collect();
+    let _first = enqueue_each(&rival, 1).await?;
+    timeout(PATIENCE, asking.remove(0)).await.context("the first waiter went unnoticed")??;
+
+    proxy.refuse();
+    let _second = enqueue_each(&rival, 2).await?;
+    proxy.heal();
+    timeout(PATIENCE, asking.remove(0)).await.context("the second waiter went unnoticed")??;
+    assert!(!asking.iter().any(JoinHandle::is_finished));
     Ok(())
 }
