@@ -39,7 +39,6 @@ fn suffixes(events: &[Event]) -> Vec<[u8; 2]> {
 struct Stored {
     suffix: u16,
     modified: i64,
-    offset: i64,
 }
 
 enum Answer {
@@ -80,8 +79,8 @@ impl World {
         self.revision += 1;
         let taken: std::collections::HashSet<_> = self.keys.values().map(|k| k.suffix).collect();
         let suffix = (0..).find(|suffix| !taken.contains(suffix)).unwrap();
-        let (created, offset) = (self.revision, self.offset);
-        self.keys.insert(created, Stored { suffix, modified: created, offset });
+        let created = self.revision;
+        self.keys.insert(created, Stored { suffix, modified: created });
         self.commit(vec![(suffix, Some(created), created)]);
         created
     }
