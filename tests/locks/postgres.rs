@@ -21,6 +21,7 @@ pub fn register(suite: &mut Suite) {
     sql::register::<sqlx::Postgres>(suite, Kind::Postgres);
     sql::server::register(suite, Kind::Postgres);
     sql::schemas::register(suite);
+    sql::sets::register(suite);
     cases!(
         suite,
         Kind::Postgres,
@@ -94,6 +95,8 @@ async fn a_release_announces_its_successor_and_nothing_else(kind: Kind) -> Resul
     cycle(&successor, "a").await?;
     let guard = holder.lock("a").await?;
     let waiter = enqueue(&successor, "a").await?;
+    let probe = listener.recv().await?;
+    ensure!(probe.channel() == channels[1] && probe.payload().is_empty(), "no probe came first");
     guard.release().await?;
 
     let (first, granted) = (listener.recv().await?, waiter.await??);

@@ -5,6 +5,7 @@ mod labels;
 pub mod routines;
 pub mod schemas;
 pub mod server;
+pub mod sets;
 pub mod settings;
 
 use std::time::Duration;

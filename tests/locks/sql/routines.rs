@@ -23,7 +23,7 @@ pub fn register(suite: &mut Suite, kind: Kind) {
         ]
     );
     if kind == Kind::Postgres {
-        cases!(suite, kind, [newer_functions_stay, unversioned_functions_serve_a_data_role]);
+        cases!(suite, kind, [newer_functions_stay, unversioned_functions_are_replaced]);
     }
 }
 
@@ -47,7 +47,7 @@ pub async fn data_role(kind: Kind, link: &Link) -> Result<(Link, String)> {
 fn of_version(kind: Kind, version: u32, script: &str) -> String {
     match kind {
         Kind::Postgres => script
-            .replace("/* version 1 */", &format!("/* version {version} */"))
+            .replace("/* version 2 */", &format!("/* version {version} */"))
             .replace("RETURN serial + boosted", "RETURN serial + boosted + 1000"),
         _ => script
             .replace("fenced_lock_raise", &format!("fenced_lock_raise_{version}"))
@@ -128,7 +128,7 @@ async fn a_data_role_is_told_what_to_apply_and_works_once_it_is(kind: Kind) -> R
 
 async fn newer_functions_stay(kind: Kind) -> Result<()> {
     let (link, script) = (database(kind).await?, schema(Dialect::Postgres));
-    link.execute(&of_version(kind, 2, script)).await?;
+    link.execute(&of_version(kind, 3, script)).await?;
     link.execute(script).await?;
     ensure!(connect(&link).await?.watermark().await? >= 1000, "an older function came back");
 
@@ -139,13 +139,11 @@ async fn newer_functions_stay(kind: Kind) -> Result<()> {
 }
 
 /// The first release wrote the functions of version 1 with no version in them.
-async fn unversioned_functions_serve_a_data_role(kind: Kind) -> Result<()> {
+async fn unversioned_functions_are_replaced(kind: Kind) -> Result<()> {
     let link = database(kind).await?;
     let (role, grants) = data_role(kind, &link).await?;
-    link.execute(&(schema(Dialect::Postgres).replace(" /* version 1 */", "") + &grants)).await?;
-    cycle(&connect(&role).await?, "a").await?;
+    link.execute(&(schema(Dialect::Postgres).replace(" /* version 2 */", "") + &grants)).await?;
+    refused(role.clone(), "fencectl schema").await?;
     cycle(&connect(&link).await?, "a").await?;
-    let replaced = "count(*) FROM pg_proc WHERE prosrc LIKE ' /* version %'";
-    ensure!(integer(&link, replaced).await? == 0, "DDL ran");
-    Ok(())
+    cycle(&connect(&role).await?, "a").await.map(drop)
 }

@@ -1,15 +1,13 @@
 //! What differs from one database to the next.
 
+use std::borrow::Cow;
+
 use async_trait::async_trait;
 
 use super::row::Columns;
 use super::wakeups::Wakeups;
 use crate::backend::{Action, Op};
-use crate::{Error, Finding, Namespace, Result, Severity};
-
-/// The most ops in an exchange. Each takes a place in Postgres's lock table, which by default has
-/// this many for every connection.
-pub(super) const BATCH: usize = 64;
+use crate::{Error, Finding, GrantId, Name, Namespace, Result, Severity};
 
 /// How to reach one kind of database, and what to say to it.
 #[async_trait]
@@ -21,10 +19,14 @@ pub(super) trait Driver: Send + Sync + 'static {
     /// What goes before and after the hex digits of a byte string.
     const BYTES: (&str, &str) = ("X'", "'");
     const CHECKS: &[Check];
+    /// The most ops in an exchange.
+    const BATCH: usize;
     /// How many exchanges of one client the database can usefully run at once.
     const PARALLEL: usize;
     /// Whether the database tells waiters of their grants, through [`listen`](Self::listen).
     const PUSHES: bool = false;
+    /// Where it does: sends lease `$2` a notification that says nothing.
+    const PROBE: &str = "";
 
     async fn connect(&self) -> Result<Self::Connection>;
 
@@ -43,6 +45,11 @@ pub(super) trait Driver: Send + Sync + 'static {
     /// The statement that carries out `ops`, which is [`Statements::exchange`] or does the same.
     fn exchange(_ops: &[Op]) -> &'static str {
         Self::SQL.exchange
+    }
+
+    /// The statement that answers as [`Statements::wanted`] does, at least for `held`.
+    fn wanted(_held: &[(Name, GrantId)]) -> Cow<'static, str> {
+        Self::SQL.wanted.into()
     }
 
     /// Looks for the tables and routines, and changes nothing.
@@ -71,6 +78,9 @@ pub(super) struct Statements {
     /// Carries out the ops `$3`. Answers with a [`View`](super::view::View) of each, or with no
     /// row if lease `$2` is over. An empty `$2` acts for no lease.
     pub exchange: &'static str,
+    /// Answers with the grants of lease `$2` that have a live waiter. It starts from the waiters,
+    /// so that a lease's many grants cost nothing.
+    pub wanted: &'static str,
     /// Ends lease `$2`, deletes up to `$3` of its locks that no one waits for, and deletes the
     /// lease itself if that leaves it without entries. Answers with the number of locks deleted.
     pub end: &'static str,

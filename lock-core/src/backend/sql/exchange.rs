@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use super::connections::Purpose;
 use super::database::Database;
-use super::driver::{Arg, BATCH, Driver, Fault};
+use super::driver::{Arg, Driver, Fault};
 use super::labels;
 use super::row::{Columns, malformed};
 use super::view::{LeaseId, View};
@@ -74,7 +74,7 @@ impl<D: Driver> Database<D> {
         while !ops.is_empty() {
             // An exchange takes a name once, and one lease may wait for it many times.
             let mut names = BTreeSet::new();
-            let fits = |op: &mut Op| names.len() < BATCH && names.insert(op.name.clone());
+            let fits = |op: &mut Op| names.len() < D::BATCH && names.insert(op.name.clone());
             let batch: Vec<_> = ops.extract_if(.., fits).collect();
             let views = self.exchange(&[], &batch, "").await?;
             if views.iter().all(|view| view.blocked) {

@@ -1,5 +1,6 @@
 //! One client's lease.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
@@ -9,17 +10,21 @@ use parking_lot::Mutex;
 
 use super::connections::Purpose;
 use super::database::Database;
-use super::driver::{Arg, BATCH, Driver};
+use super::driver::{Arg, Driver};
 use super::exchange::lease_over;
 use super::labels::{self, Labelled};
-use super::row::only_integer;
+use super::row::{Columns, only_integer};
 use super::view::{LeaseId, View};
 use super::wakeups::{LOCAL, Wakeups};
-use crate::backend::{Action, Lease, LeaseResult, Limits, Op, Reply, Terms, poll};
+use crate::backend::{Action, Holder, Lease, LeaseResult, Limits, Op, Reply, Terms, poll};
 use crate::timeouts::{PARTING_SWEEP_TIMEOUT, REQUEST_TIMEOUT};
 use crate::{GrantId, Name, Result};
 
 const MAX_SWEEP_INTERVAL: Duration = Duration::from_secs(30);
+
+/// Each waiter of an exchange adds this to the shortest time between polls. It is several times
+/// what its check costs the database.
+const PAUSE_PER_WAITER: Duration = Duration::from_micros(40);
 
 pub(super) struct SqlLease<D: Driver> {
     database: Arc<Database<D>>,
@@ -32,14 +37,14 @@ pub(super) struct SqlLease<D: Driver> {
 impl<D: Driver> SqlLease<D> {
     pub async fn open(database: Arc<Database<D>>, terms: Terms) -> Result<Self> {
         let Terms { id, ttl, holder, notifier, tasks } = terms;
-        let (id, holder) = (id.to_be_bytes(), holder.encode());
+        let (id, holder) = (id.to_be_bytes(), describe::<D>(&holder));
         let args =
             [database.namespace(), Arg::Bytes(&id), term(ttl), Arg::Bytes(holder.as_bytes())];
         database.connections.run(Purpose::Renewal, include_str!("shared/open.sql"), &args).await?;
 
         LOCAL.lock().insert(id, notifier.clone());
-        let (wanted, arriving) = Default::default();
-        let wakeups = Arc::new(Wakeups { lease: id, notifier, wanted, arriving });
+        let (wanted, listening, arriving) = Default::default();
+        let wakeups = Arc::new(Wakeups { lease: id, notifier, wanted, listening, arriving });
         tasks.spawn(listen(database.clone(), wakeups.clone()));
         tasks.spawn(keep_sweeping(database.clone(), ttl));
         Ok(Self { database, id, ttl, wakeups, labelled: Mutex::default() })
@@ -50,38 +55,48 @@ impl<D: Driver> SqlLease<D> {
             true => self.labelled.lock().before::<D>(ops),
             false => String::new(),
         };
+        // Read first: a listener that starts during the exchange may have missed a grant.
+        let has_news = self.wakeups.arriving.load(Ordering::Relaxed);
         let views = self.database.exchange(&self.id, ops, &labels).await?;
-        let replies: Vec<_> =
-            ops.iter().zip(&views).map(|(op, view)| self.reply(op, view)).collect();
+        let waiters = views.iter().filter(|view| view.ahead.is_some()).count();
+        let reply = |(op, view)| match has_news {
+            true => self.reply(op, view, poll::with_news(self.ttl)),
+            false => self.reply(op, view, pause(op, view, waiters)),
+        };
+        let replies: Vec<_> = ops.iter().zip(&views).map(reply).collect();
         self.labelled.lock().after(ops, &replies);
         Ok(replies)
     }
 
-    fn reply(&self, op: &Op, view: &View) -> Reply {
+    fn reply(&self, op: &Op, view: &View, recheck: Duration) -> Reply {
         let holds = view.holder == Some(op.grant);
         match view.number {
             _ if view.blocked => Reply::Again,
             Some(number) if holds => Reply::Granted(number),
             _ if holds || view.ahead.is_some() => {
                 self.wakeups.wanted.notify_one();
-                Reply::Waiting { recheck: self.recheck(op, view).min(view.expires_in) }
+                Reply::Waiting { recheck: recheck.min(view.expires_in) }
             }
             _ => Reply::Absent,
         }
     }
+}
 
-    fn recheck(&self, op: &Op, view: &View) -> Duration {
-        if self.wakeups.arriving.load(Ordering::Relaxed) {
-            return poll::with_news(self.ttl);
-        }
+/// When a waiter that gets no news asks again, if it is one of `waiters` in its exchange.
+fn pause(op: &Op, view: &View, waiters: usize) -> Duration {
+    let ahead = view.ahead.unwrap_or(1).max(1).try_into().unwrap_or(u32::MAX);
+    let alone = match op.action {
         // A client polls for its oldest waiter alone. By the time that a newcomer is the oldest,
         // its place on joining says nothing.
-        if op.action == Action::Join {
-            return poll::SHORTEST;
-        }
-        let ahead = view.ahead.unwrap_or(1).max(1).try_into().unwrap_or(u32::MAX);
-        poll::without_news(view.held_for, ahead)
+        Action::Join => poll::SHORTEST,
+        _ => poll::without_news(view.held_for, ahead),
+    };
+    if waiters <= 1 {
+        return alone;
     }
+    // Rounded, so that the checks of a set fall due together and share a statement.
+    let pause = alone.max(PAUSE_PER_WAITER * waiters as u32);
+    Duration::from_millis((pause.as_millis() as u64).next_power_of_two())
 }
 
 #[async_trait]
@@ -91,7 +106,7 @@ impl<D: Driver> Lease for SqlLease<D> {
     }
 
     fn limits(&self) -> Limits {
-        Limits::new(BATCH, D::PARALLEL).gathering()
+        Limits::new(D::BATCH, D::PARALLEL).gathering()
     }
 
     async fn renew(&self) -> LeaseResult<()> {
@@ -126,6 +141,14 @@ impl<D: Driver> Lease for SqlLease<D> {
         if live { Ok(entries) } else { Err(lease_over()) }
     }
 
+    async fn wanted(&self, held: &[(Name, GrantId)]) -> LeaseResult<Option<Vec<GrantId>>> {
+        let args = [self.database.namespace(), Arg::Bytes(&self.id)];
+        let rows = self.database.query(&D::wanted(held), &args).await?;
+        let wanted: HashSet<_> = rows.iter().map(|row| row.id(0)).collect::<Result<_>>()?;
+        let grants = held.iter().map(|&(_, grant)| grant);
+        Ok(Some(grants.filter(|grant| wanted.contains(&Some(*grant.as_bytes()))).collect()))
+    }
+
     async fn close(&self) -> LeaseResult<()> {
         self.database.retire(&self.id).await?;
         if self.labelled.lock().used {
@@ -148,8 +171,30 @@ fn term(ttl: Duration) -> Arg<'static> {
     Arg::Integer(i64::from(u32::try_from(ttl.as_millis()).unwrap_or(u32::MAX)) + 2)
 }
 
+/// The stored form of `holder`. It tells the database that a notification may name many grants.
+fn describe<D: Driver>(holder: &Holder) -> String {
+    match D::PUSHES {
+        true => holder.encode().replacen('{', r#"{"hears_sets":true,"#, 1),
+        false => holder.encode(),
+    }
+}
+
 async fn listen<D: Driver>(database: Arc<Database<D>>, wakeups: Arc<Wakeups>) {
-    database.connections.driver.listen(&wakeups).await;
+    // Shows at once whether notifications arrive, so that the first waiters need not poll.
+    let probe = async {
+        loop {
+            wakeups.listening.notified().await;
+            let args = [database.namespace(), Arg::Bytes(&wakeups.lease)];
+            if let Err(error) = database.query(D::PROBE, &args).await {
+                tracing::debug!(%error, "could not try out notifications");
+            }
+        }
+    };
+    tokio::select! {
+        biased;
+        () = database.connections.driver.listen(&wakeups) => {}
+        () = probe => {}
+    }
 }
 
 async fn keep_sweeping<D: Driver>(database: Arc<Database<D>>, ttl: Duration) {

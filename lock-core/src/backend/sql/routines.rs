@@ -10,10 +10,17 @@
 //! `fenced_lock_renew_2`, and the old one stays for the clients that call it.
 
 /// The version of the Postgres functions. A body with no version has version 1.
-pub(super) const VERSION: i64 = 1;
+pub(super) const VERSION: i64 = 2;
 
-const FUNCTIONS: &str =
-    concat!(include_str!("postgres/functions.sql"), "\n", include_str!("postgres/shortcuts.sql"));
+const FUNCTIONS: &str = concat!(
+    include_str!("postgres/functions.sql"),
+    "\n",
+    include_str!("postgres/exchange.sql"),
+    "\n",
+    include_str!("postgres/shortcuts.sql"),
+    "\n",
+    include_str!("postgres/older.sql")
+);
 
 #[cfg(any(test, feature = "mysql"))]
 pub(super) const PROCEDURES: &str = include_str!("mysql/procedures.sql");

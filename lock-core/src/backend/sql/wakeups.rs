@@ -29,6 +29,8 @@ pub(super) struct Wakeups {
     pub notifier: Notifier,
     /// Signalled whenever an entry has to wait.
     pub wanted: Notify,
+    /// Signalled whenever the listener has subscribed.
+    pub listening: Notify,
     /// Whether notifications have been seen to arrive. Behind a pooler they never do.
     pub arriving: AtomicBool,
 }

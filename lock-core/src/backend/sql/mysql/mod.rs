@@ -72,6 +72,7 @@ impl Driver for MySql {
         renew: "CALL fenced_lock_renew($2, $3)",
         look: "CALL fenced_lock_look($1, $2, $3, '', 0)",
         exchange: "CALL fenced_lock_exchange($1, $2, $3)",
+        wanted: include_str!("wanted.sql"),
         end: "CALL fenced_lock_end($1, $2, $3)",
         raise: "CALL fenced_lock_raise($1, $2)",
         create_labels: include_str!("labels.sql"),
@@ -94,6 +95,8 @@ impl Driver for MySql {
             remedy: "set sync_binlog = 1, and run `fencectl recover` after each failover",
         },
     ];
+    // The procedure takes them one by one, while the namespace's other writes wait.
+    const BATCH: usize = 128;
     const PARALLEL: usize = 1;
 
     async fn connect(&self) -> Result<MySqlConnection> {

@@ -9,6 +9,8 @@
 --    Freeing a name that is `queued` takes it too.
 --        A joins behind the holder H, and has not committed. H sees no waiter and frees the name.
 --        B takes it, ahead of A.
+--    Whoever has a name also shares the issuer. So an exchange of many names takes the issuer
+--    exclusively in their place, and has them all.
 --
 -- 2. The name's row in fenced_locks, locked to pass the name on, free it or take from its queue.
 --        H releases, and picks the waiter W. A finds H expired, and picks W too. W is told of two
@@ -70,185 +72,19 @@ BEGIN
     RETURN coalesce(until > fenced_lock_clock(), false);
 END $$;
 
-CREATE OR REPLACE FUNCTION fenced_lock_look(space text, wanted bytea, asker bytea)
-RETURNS SETOF fenced_lock_view
-LANGUAGE plpgsql ROWS 1
-SET plan_cache_mode = force_generic_plan SET enable_seqscan = off SET enable_bitmapscan = off
-SET jit = off AS $$
-BEGIN
-    RETURN QUERY
-    SELECT 0, l.grant_id, l.lease, l.number, fenced_lock_clock() - l.since,
-        (SELECT expires FROM fenced_leases WHERE id = l.lease) - fenced_lock_clock(),
-        (SELECT w.place - coalesce(l.place, 0) FROM fenced_waiters w WHERE w.grant_id = asker)
-    FROM (SELECT) AS always
-    LEFT JOIN fenced_locks l ON l.name = wanted AND l.namespace = space;
-END $$;
-
 CREATE OR REPLACE FUNCTION fenced_lock_draw(space text) RETURNS bigint LANGUAGE plpgsql AS $$
 BEGIN
     RETURN nextval('fenced_lock_numbers')
         + coalesce((SELECT boost FROM fenced_issuers WHERE namespace = space), 0);
 END $$;
 
--- Announces a grant. The caller's own waiter learns from the reply.
+-- Announces grants that share a number. The caller's own waiters learn from the reply.
 CREATE OR REPLACE FUNCTION fenced_lock_tell(me bytea, lease bytea, grant_id bytea, number bigint)
 RETURNS boolean LANGUAGE sql AS $$
     SELECT CASE WHEN lease <> me THEN
         pg_notify('fenced_' || encode(lease, 'hex'), encode(grant_id, 'hex') || ' ' || number::text) IS NULL
     END
 $$;
-
--- Gives a name to its first live waiter past the place `vacated`, or frees it. Returns whether it
--- is held.
-CREATE OR REPLACE FUNCTION fenced_lock_hand_on(
-    space text, me bytea, wanted bytea, vacated bigint, drawn bigint
-) RETURNS boolean LANGUAGE plpgsql AS $$
-DECLARE
-    heir fenced_waiters;
-BEGIN
-    SELECT * INTO heir FROM fenced_waiters w
-    WHERE name = wanted AND namespace = space AND place > vacated
-        AND (SELECT expires FROM fenced_leases WHERE id = w.lease) > fenced_lock_clock()
-    ORDER BY place LIMIT 1;
-
-    DELETE FROM fenced_waiters
-    WHERE name = wanted AND namespace = space
-        AND place > vacated AND place <= coalesce(heir.place, 9223372036854775807);
-    DELETE FROM fenced_locks WHERE name = wanted AND namespace = space;
-    IF heir.place IS NULL THEN
-        RETURN false;
-    END IF;
-
-    INSERT INTO fenced_locks
-    VALUES (wanted, space, heir.place, heir.grant_id, heir.lease, fenced_lock_clock(), drawn, true);
-    PERFORM fenced_lock_tell(me, heir.lease, heir.grant_id, drawn);
-    RETURN true;
-END $$;
-
--- Carries out one op on a name that is contended. Returns false if its row is locked.
-CREATE OR REPLACE FUNCTION fenced_lock_step(
-    space text, me bytea, step text, wanted bytea, asker bytea, serial bigint
-) RETURNS boolean LANGUAGE plpgsql AS $$
-DECLARE
-    held fenced_locks;
-    taken boolean;
-    drawn bigint;
-BEGIN
-    SELECT * INTO held FROM fenced_locks WHERE name = wanted AND namespace = space
-    FOR UPDATE SKIP LOCKED;
-    taken := FOUND;
-    IF NOT taken AND EXISTS (SELECT FROM fenced_locks WHERE name = wanted AND namespace = space) THEN
-        RETURN false;
-    END IF;
-    -- Only now, as the name could change hands until its row was locked.
-    drawn := fenced_lock_draw(space);
-
-    IF step = 'release' AND held.grant_id IS DISTINCT FROM asker THEN
-        DELETE FROM fenced_waiters WHERE grant_id = asker;
-    END IF;
-    IF (step = 'release' AND held.grant_id = asker) OR NOT fenced_lock_lives(held.lease) THEN
-        taken := fenced_lock_hand_on(space, me, wanted, coalesce(held.place, 0), drawn);
-    END IF;
-
-    IF step IN ('join', 'try') AND NOT taken THEN
-        INSERT INTO fenced_locks VALUES (wanted, space, serial, asker, me, fenced_lock_clock(), drawn);
-    ELSIF step = 'join' THEN
-        UPDATE fenced_locks SET queued = true WHERE name = wanted AND namespace = space AND NOT queued;
-        INSERT INTO fenced_waiters
-        SELECT wanted, space, 1 + greatest(l.place, (
-            SELECT max(w.place) FROM fenced_waiters w
-            WHERE w.name = wanted AND w.namespace = space AND w.place > l.place
-        )), asker, me, fenced_lock_clock()
-        FROM fenced_locks l WHERE l.name = wanted AND l.namespace = space;
-    END IF;
-    RETURN true;
-END $$;
-
--- Carries out ops, with no name twice. Returns a row for each, or none if the lease `me` is over.
-CREATE OR REPLACE FUNCTION fenced_lock_exchange(
-    space text, me bytea, steps text[], names bytea[], grants bytea[]
-) RETURNS SETOF fenced_lock_view
-LANGUAGE plpgsql
-SET plan_cache_mode = force_generic_plan SET enable_seqscan = off SET enable_bitmapscan = off
-SET enable_sort = off SET jit = off SET lock_timeout = '250ms' AS $$
-DECLARE
-    total constant integer := cardinality(steps);
-    first constant text := steps[1];
-    settled bytea[] := '{}';
-    seen fenced_lock_view;
-    live boolean;
-    serial bigint;
-    drawn bigint;
-BEGIN
-    PERFORM fenced_lock_durably(),
-        pg_advisory_xact_lock_shared(fenced_lock_key(space, '')),
-        pg_advisory_xact_lock_shared(fenced_lock_key('', me));
-
-    -- A name is waited for only while no other is locked, so there is no deadlock, and only if
-    -- there is nothing else to do, so that it holds up no other. The insert below can still wait
-    -- for a lone release to commit, which is the flush that this transaction would queue behind.
-    FOR i IN 1..total LOOP
-        IF NOT pg_try_advisory_xact_lock(fenced_lock_key(space, names[i])) THEN
-            steps[i] := 'blocked';
-        END IF;
-    END LOOP;
-    IF 'blocked' = ALL (steps) THEN
-        PERFORM pg_advisory_xact_lock(fenced_lock_key(space, names[1]));
-        steps[1] := first;
-    END IF;
-
-    -- Drawn with the names locked, the number is above that of each one's every earlier grant.
-    SELECT me = '' OR (SELECT expires FROM fenced_leases WHERE id = me) > fenced_lock_clock(),
-        nextval('fenced_lock_numbers'),
-        coalesce((SELECT boost FROM fenced_issuers WHERE namespace = space), 0)
-    INTO live, serial, drawn;
-    IF live IS NOT TRUE THEN
-        RETURN;
-    END IF;
-    drawn := drawn + serial;
-
-    -- Free names are taken by one statement, and names that no one waits for are freed by another.
-    IF steps && '{join,try}' THEN
-        WITH taken AS (
-            INSERT INTO fenced_locks
-            SELECT op.name, space, serial, op.grant_id, me, (SELECT fenced_lock_clock()), drawn
-            FROM unnest(steps, names, grants) AS op (step, name, grant_id)
-            WHERE op.step IN ('join', 'try')
-            ON CONFLICT DO NOTHING RETURNING grant_id
-        )
-        SELECT ARRAY(SELECT grant_id FROM taken) INTO settled;
-    END IF;
-    IF 'release' = ANY (steps) THEN
-        WITH freed AS (
-            DELETE FROM fenced_locks WHERE ctid = ANY (ARRAY(
-                SELECT l.ctid FROM unnest(steps, names, grants) AS op (step, name, grant_id), LATERAL (
-                    SELECT ctid FROM fenced_locks
-                    WHERE name = op.name AND namespace = space AND grant_id = op.grant_id AND NOT queued
-                    FOR UPDATE SKIP LOCKED) l
-                WHERE op.step = 'release'
-            )) RETURNING grant_id
-        )
-        SELECT settled || ARRAY(SELECT grant_id FROM freed) INTO settled;
-    END IF;
-
-    FOR i IN 1..total LOOP
-        seen := NULL;
-        IF cardinality(settled) = total OR grants[i] = ANY (settled) THEN
-            IF steps[i] <> 'release' THEN
-                seen.holder := grants[i];
-                seen.holder_number := drawn;
-            END IF;
-            RETURN NEXT seen;
-        ELSIF steps[i] <> 'blocked'
-            AND fenced_lock_step(space, me, steps[i], names[i], grants[i], serial)
-        THEN
-            RETURN QUERY SELECT * FROM fenced_lock_look(space, names[i], grants[i]);
-        ELSE
-            seen.blocked := 1;
-            RETURN NEXT seen;
-        END IF;
-    END LOOP;
-END $$;
 
 -- Ends a lease and frees up to `most` of its names that no one waits for. Returns how many.
 CREATE OR REPLACE FUNCTION fenced_lock_end(ended bytea, most bigint) RETURNS bigint

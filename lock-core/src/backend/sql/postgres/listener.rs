@@ -38,21 +38,26 @@ async fn listen(options: &PgConnectOptions, wakeups: &Wakeups) -> sqlx::Result<(
     let channel = format!("fenced_{}", hex::encode(wakeups.lease));
     let subscribed = timeout(REQUEST_TIMEOUT, listener.listen(&channel)).await;
     subscribed.map_err(std::io::Error::from)??;
+    wakeups.listening.notify_one();
 
     // Waiters poll briskly until the first notification, which covers any that came too early.
     while let Ok(received) = timeout(MAX_SILENCE, listener.try_recv()).await {
         let Some(notification) = received? else { break };
-        if notification.channel() == channel
-            && let Some((grant, number)) = parse(notification.payload())
-        {
-            wakeups.arriving.store(true, Ordering::Relaxed);
-            wakeups.notifier.granted(grant, number);
+        if notification.channel() != channel {
+            continue;
+        }
+        wakeups.arriving.store(true, Ordering::Relaxed);
+        if let Some((grants, number)) = parse(notification.payload()) {
+            for grant in grants.as_chunks().0 {
+                wakeups.notifier.granted(GrantId::from_bytes(*grant), number);
+            }
         }
     }
     Ok(())
 }
 
-fn parse(payload: &str) -> Option<(GrantId, i64)> {
-    let (grant, number) = payload.split_once(' ')?;
-    Some((GrantId::from_bytes(hex::FromHex::from_hex(grant).ok()?), number.parse().ok()?))
+/// Reads grant ids, one after the other, and the number that they share.
+fn parse(payload: &str) -> Option<(Vec<u8>, i64)> {
+    let (grants, number) = payload.split_once(' ')?;
+    Some((hex::decode(grants).ok()?, number.parse().ok()?))
 }

@@ -1,8 +1,10 @@
-//! Postgres: names are serialised one by one, and hand-offs are pushed with `NOTIFY`.
+//! Postgres: names are serialised one by one, or many at once, and hand-offs are pushed with `NOTIFY`.
 
+mod arrays;
 mod checks;
 mod listener;
 
+use std::borrow::Cow;
 use std::sync::Arc;
 
 use async_trait::async_trait;
@@ -12,29 +14,19 @@ use sqlx::postgres::{PgConnectOptions, PgRow};
 use sqlx::{AssertSqlSafe, ConnectOptions, Executor, PgConnection, PgPool};
 
 use super::database::Database;
-use super::driver::{Arg, Check, Driver, Fault, Installed, Statements, word};
+use super::driver::{Arg, Check, Driver, Fault, Installed, Statements};
 use super::literal::Syntax;
 use super::row::only_integer;
 use super::wakeups::Wakeups;
 use super::{routines, schema, setup};
 use crate::backend::{Action, Backend, Op};
 use crate::sql::Home;
-use crate::{Finding, Namespace, Result, Source, Url};
+use crate::{Finding, GrantId, Name, Namespace, Result, Source, Url};
 
-const SYNTAX: Syntax = Syntax { now: "fenced_lock_clock()", bytes: Postgres::BYTES, ops: arrays };
+const SYNTAX: Syntax = Syntax { now: "fenced_lock_clock()", bytes: Postgres::BYTES, ops: arrays::ops };
 
-/// Three arguments: the actions, the names and the grants.
-fn arrays(ops: &[Op]) -> String {
-    let bytes = |bytes: &[u8]| [r"\\\\x", &hex::encode(bytes)].concat();
-    let array =
-        |element: &dyn Fn(&Op) -> String| ops.iter().map(element).collect::<Vec<_>>().join(",");
-    format!(
-        "'{{{}}}'::text[], E'{{{}}}'::bytea[], E'{{{}}}'::bytea[]",
-        array(&|op| word(op.action).into()),
-        array(&|op| bytes(op.name.as_bytes())),
-        array(&|op| bytes(op.grant.as_bytes())),
-    )
-}
+/// Up to this many grants, `wanted` looks each one up.
+const FEW: usize = 256;
 
 /// Starts every message, all of which is one transaction. Nothing is set for the session, which a
 /// pooler would pass on to other clients. The timeout ends a wait that its client has given up on.
@@ -106,14 +98,17 @@ impl Driver for Postgres {
         renew: "SELECT fenced_lock_renew($2, $3)",
         look: include_str!("look.sql"),
         exchange: "SELECT * FROM fenced_lock_exchange($1, $2, $3)",
+        wanted: include_str!("wanted.sql"),
         end: "SELECT fenced_lock_end($2, $3)",
         raise: "SELECT fenced_lock_raise($1, $2)",
         create_labels: include_str!("labels.sql"),
     };
     const BYTES: (&str, &str) = (r"E'\\x", "'::bytea");
     const CHECKS: &[Check] = checks::ALL;
+    const BATCH: usize = 1024;
     const PARALLEL: usize = 2;
     const PUSHES: bool = true;
+    const PROBE: &str = "SELECT pg_notify('fenced_' || encode($2, 'hex'), '')";
 
     async fn connect(&self) -> Result<PgConnection> {
         Ok(self.options.connect().await?)
@@ -135,6 +130,14 @@ impl Driver for Postgres {
             [Op { action: Action::Release, .. }] => LEAVE,
             _ => Self::SQL.exchange,
         }
+    }
+
+    fn wanted(held: &[(Name, GrantId)]) -> Cow<'static, str> {
+        if held.len() > FEW {
+            return Self::SQL.wanted.into();
+        }
+        let names = arrays::bytes(held.iter().map(|(name, _)| name.as_bytes()));
+        include_str!("wanted_among.sql").replace("$3", &names).into()
     }
 
     async fn survey(&self, connection: &mut PgConnection) -> Result<Installed> {

@@ -69,6 +69,10 @@ BEGIN
     DELETE FROM fenced_locks
     WHERE name = wanted AND namespace = space AND grant_id = asker AND NOT queued;
     IF FOUND THEN
+        -- See `losable` in fenced_lock_exchange.
+        IF me <> '' THEN
+            SET LOCAL synchronous_commit = off;
+        END IF;
         RETURN NEXT seen;
         RETURN;
     END IF;

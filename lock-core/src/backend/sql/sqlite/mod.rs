@@ -63,6 +63,7 @@ impl Driver for Sqlite {
             include_str!("look.sql"),
             "COMMIT"
         ),
+        wanted: include_str!("wanted.sql"),
         end: include_str!("end.sql"),
         raise: include_str!("raise.sql"),
         create_labels: include_str!("labels.sql"),
@@ -86,6 +87,7 @@ impl Driver for Sqlite {
             remedy: "run PRAGMA journal_mode = WAL",
         },
     ];
+    const BATCH: usize = 256;
     const PARALLEL: usize = 1;
 
     async fn connect(&self) -> Result<Arc<OpenFile>> {
