@@ -115,7 +115,8 @@ async fn a_set_passes_over_the_dead_and_is_announced_as_each_client_can_read(
     let link = with_leases(kind, &["a", "b", "c", "d", "e"]).await?;
     let mut listener = PgListener::connect(&link.for_sqlx()).await?;
     listener.listen_all(["fenced_62", "fenced_63", "fenced_64"]).await?;
-    let run = async |lease, step| link.execute(&format!("SELECT {}", exchange(lease, step, 300))).await;
+    let run =
+        async |lease, step| link.execute(&format!("SELECT {}", exchange(lease, step, 300))).await;
     let set = async |lease: &str, value: &str| {
         link.execute(&format!("UPDATE fenced_leases SET {value} WHERE id = '{lease}'")).await
     };

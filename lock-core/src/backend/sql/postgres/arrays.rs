@@ -18,7 +18,8 @@ pub(super) fn bytes<'a>(elements: impl Iterator<Item = &'a [u8]>) -> String {
     for (n, element) in elements.enumerate() {
         literal.push_str(if n == 0 { r"\\x" } else { r",\\x" });
         for &byte in element {
-            literal.extend([byte >> 4, byte & 15].map(|half| char::from(DIGITS[usize::from(half)])));
+            literal
+                .extend([byte >> 4, byte & 15].map(|half| char::from(DIGITS[usize::from(half)])));
         }
     }
     literal + "}$$::bytea[]"

@@ -23,7 +23,8 @@ use crate::backend::{Action, Backend, Op};
 use crate::sql::Home;
 use crate::{Finding, GrantId, Name, Namespace, Result, Source, Url};
 
-const SYNTAX: Syntax = Syntax { now: "fenced_lock_clock()", bytes: Postgres::BYTES, ops: arrays::ops };
+const SYNTAX: Syntax =
+    Syntax { now: "fenced_lock_clock()", bytes: Postgres::BYTES, ops: arrays::ops };
 
 /// Up to this many grants, `wanted` looks each one up.
 const FEW: usize = 256;

@@ -9,7 +9,7 @@ use sqlx::{ConnectOptions, Connection, Row, SqliteConnection};
 
 use super::file::{self, CurrentLease, OpenFile};
 use super::script::{execute, explain};
-use crate::backend::sql::driver::BATCH;
+use crate::backend::sql::driver::Driver;
 use crate::backend::sql::row::malformed;
 use crate::timeouts::SERVER_TIMEOUT;
 use crate::{Error, Result};
@@ -33,7 +33,7 @@ impl Sqlite {
             .shared_cache(false)
             .busy_timeout(SERVER_TIMEOUT)
             // Room for all that a transaction answers, so that it never waits for a reader.
-            .row_buffer_size(2 * BATCH);
+            .row_buffer_size(2 * Self::BATCH);
         if !create {
             options = options.create_if_missing(false);
         }
