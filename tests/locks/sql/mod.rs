@@ -46,6 +46,7 @@ where
             no_row_is_left_after_ten_thousand_names,
             the_living_clear_away_the_rows_of_the_dead,
             a_waiter_polls_without_writing,
+            only_a_live_waiter_makes_a_grant_wanted,
             a_client_heals_after_its_tables_are_dropped,
             a_client_that_may_not_create_makes_no_table_and_no_file,
         ]
@@ -199,6 +200,35 @@ async fn a_waiter_polls_without_writing(kind: Kind) -> Result<()> {
 
     guard.release().await?;
     waiter.await?.map(drop)
+}
+
+/// Postgres asks in one way about few grants, and in another about many.
+async fn only_a_live_waiter_makes_a_grant_wanted(kind: Kind) -> Result<()> {
+    for others in [0, 300] {
+        let link = database(kind).await?;
+        let locks = connect(&link).await?;
+        let others = try_join_all((0..others).map(|n| locks.lock(n.to_string()))).await?;
+        let (dead, live) = (locks.lock("dead").await?, locks.lock("live").await?);
+        let unwanted: Vec<_> =
+            others.iter().chain([&dead]).map(|guard| tokio::spawn(guard.wanted())).collect();
+
+        if kind == Kind::Postgres {
+            link.execute("UPDATE fenced_locks SET queued = true").await?;
+        }
+        // Each waiter's lease has the lock's name as its id.
+        for (guard, expires) in [(&dead, 1), (&live, i64::MAX)] {
+            let row = format!("FROM fenced_locks WHERE number = {}", guard.token().number());
+            link.execute(&format!(
+                "INSERT INTO fenced_leases SELECT name, namespace, {expires}, name {row}; \
+                 INSERT INTO fenced_waiters SELECT name, namespace, place + 1, name, name, 0 {row}"
+            ))
+            .await?;
+        }
+        live.wanted().await;
+        tokio::task::yield_now().await;
+        ensure!(live.is_held() && !unwanted.iter().any(JoinHandle::is_finished));
+    }
+    Ok(())
 }
 
 async fn a_client_heals_after_its_tables_are_dropped(kind: Kind) -> Result<()> {

@@ -28,19 +28,9 @@ pub fn register(suite: &mut Suite) {
     );
 }
 
-async fn mutate(link: &Link) -> Result<()> {
-    if let (Ok(a), Ok(b)) = (std::env::var("MUT_A"), std::env::var("MUT_B")) {
-        let script = lock_core::sql::schema(lock_core::sql::Dialect::Postgres);
-        ensure!(script.contains(&a), "no mutation");
-        link.execute(&script.replace(&a, &b)).await?;
-    }
-    Ok(())
-}
-
 /// A database with leases of these ids, which no client tends.
 async fn with_leases(kind: Kind, ids: &[&str]) -> Result<Link> {
     let link = database(kind).await?;
-    mutate(&link).await?;
     connect(&link).await?.close().await;
     for id in ids {
         link.execute(&format!("INSERT INTO fenced_leases VALUES ('{id}', 'default', 9e15, '')"))
@@ -160,8 +150,7 @@ async fn a_queue_moves_on_after_its_holders_row_is_deleted(kind: Kind) -> Result
 async fn a_crash_undoes_no_hand_off_and_a_release_only_for_a_while(kind: Kind) -> Result<()> {
     let server = Server::builder(kind).setting("wal_writer_delay", "10s").start().await?;
     let link = server.link();
-    mutate(&link).await?;
-    // It is renewed a few times in the test, and does not expire in the crash.
+    // Long enough to outlast the crash, and short enough that the client soon compares entries.
     let locks = Locks::builder().ttl(SHORT_TTL * 5).connect(server.url()).await?;
     let idle = locks.lock_all(["x", "y"]).await?;
     let before = idle.tokens()[0].number();
