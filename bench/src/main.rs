@@ -82,7 +82,8 @@ async fn measure(options: &Options) -> Result<()> {
         }
         rig.tidy().await?;
     }
-    println!("\n{} It took {} s.", report::summary(&rows), began.elapsed().as_secs());
+    let summary = if options.alone { String::new() } else { report::summary(&rows) + " " };
+    println!("\n{summary}It took {} s.", began.elapsed().as_secs());
     ensure!(failed == 0, "{failed} of {} rows failed", cases.len());
     Ok(())
 }

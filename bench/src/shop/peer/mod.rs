@@ -81,7 +81,10 @@ impl Connection {
             Scheme::Postgres => {
                 let mut connection = open!(sqlx::Postgres);
                 // Each statement is planned once, and by index however small its table is then.
-                let settings = "SET plan_cache_mode = force_generic_plan; SET enable_seqscan = off";
+                // A join can only be a nested loop, which takes the rows in name order.
+                let settings = "SET plan_cache_mode = force_generic_plan; \
+                    SET enable_seqscan = off; SET enable_bitmapscan = off; \
+                    SET enable_hashjoin = off; SET enable_mergejoin = off";
                 raw_sql(settings).execute(&mut connection).await?;
                 Self::Postgres(connection)
             }
