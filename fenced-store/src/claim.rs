@@ -65,13 +65,7 @@ impl<DB: Database> Claim<DB> {
                 return Err(Error::invalid(format!("two different tokens for {:?}", a.name())));
             }
         }
-        Ok(Self {
-            store,
-            commits: vec![0; tokens.len()],
-            tokens,
-            journal: Journal::default(),
-            loss: None,
-        })
+        Ok(Self { store, commits: vec![0; tokens.len()], tokens, journal: Journal::default(), loss: None })
     }
 
     /// The claimed tokens, in byte order of their names.
