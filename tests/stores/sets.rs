@@ -2,12 +2,12 @@
 
 use std::time::Duration;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use fenced_conformance::stores::{fails, token};
 use fenced_store::{
     ErrorKind::{Busy, Stale},
     Fence, Source, Store, Token,
-    storage::Move,
+    storage::{Access, Move},
 };
 use fenced_tests::{eventually, runner::Suite, servers::Kind};
 use futures_util::future::try_join_all;
@@ -29,6 +29,7 @@ pub fn register<DB: Sql>(suite: &mut Suite) {
             a_large_set_locks_no_other_name,
             a_second_transaction_of_a_large_set_waits_and_goes_on,
             only_the_tokens_that_lost_commits_are_stale,
+            each_token_is_held_to_its_own_count,
         ]
     );
     match DB::KIND {
@@ -157,6 +158,24 @@ async fn only_the_tokens_that_lost_commits_are_stale<DB: Sql>(place: Place<DB>) 
     fails(Stale, store.resume(&set[0]).await)?;
     fails(Stale, store.resume(&set[2]).await)?;
     Ok(stage(&mut store.resume(&set[1]).await?, "third").await?.commit().await?)
+}
+
+async fn each_token_is_held_to_its_own_count<DB: Sql>(place: Place<DB>) -> Result<()> {
+    let storage = place.pool(2).await?.into_storage().await?;
+    let store = Store::new(storage.clone()).await?;
+    for (number, read_only) in [(1, true), (2, false)] {
+        let set = tokens(0..3, number)?;
+        drop(store.claim(&set).await?);
+        store.resume(&set[1..]).await?.begin().await?.commit().await?;
+        let mut access = Access::new(&set, None);
+        (access.read_only, access.commits) = (read_only, &[0, 1, 1]);
+        storage.enter(access).await?.context("it was refused")?.rollback().await?;
+
+        access.commits = &[0, 2, 1];
+        let error = fails(Stale, storage.enter(access).await.map(|open| open.is_some()))?;
+        ensure!(error.stale_names() == [set[1].name().clone()]);
+    }
+    Ok(())
 }
 
 async fn a_large_set_takes_one_advisory_lock_and_scans_nothing(

@@ -6,7 +6,7 @@ FROM {tables}
 WHERE floors.namespace = '{namespace}' AND {number} > floors.number
   AND {needed} AND IS_FREE_LOCK({name_mark})
 ORDER BY to_name
-LOCK IN SHARE MODE
+/*!80000 FOR SHARE OF floors */ /*M! LOCK IN SHARE MODE */
 ON DUPLICATE KEY UPDATE
     -- Assignments run left to right, so the number goes last.
     grant_id = IF(

@@ -92,8 +92,13 @@ impl Guard {
         let level = isolation.map(|isolation| format!("SET TRANSACTION {}; ", level(isolation)));
         begin(connection, format!("{}XA START {}", level.unwrap_or_default(), self.xid)).await?;
 
-        let lock =
-            format!("UPDATE /* {} */ {fences} SET commits = commits + 1 WHERE {current}", self.xid);
+        // Safe-update mode would take the reading of the tokens for a scan.
+        let lock = format!(
+            "/*M! SET STATEMENT sql_safe_updates = 0 FOR */ \
+             UPDATE /*+ SET_VAR(sql_safe_updates = 0) */ /* {} */ {fences} \
+             SET commits = commits + 1 WHERE {current}",
+            self.xid
+        );
         let (_, locked) = MySql::run(connection, lock).await?;
         Ok(locked == tokens.len() as u64)
     }
