@@ -260,6 +260,22 @@ fn a_holder_that_was_rewritten_before_the_watch_still_warns_of_a_raise() {
 }
 
 #[test]
+fn an_unknown_holder_that_leaves_during_a_check_warns_of_a_raise() {
+    let mut world = World::default();
+    world.put();
+    world.raise();
+    world.rewatch(Reach::Namespace);
+    world.join();
+    world.reply();
+    world.check();
+    world.raise();
+    world.release_holder();
+    world.deliver(usize::MAX);
+    world.settle();
+    assert!(world.pushed.is_empty() && world.waiting.is_empty());
+}
+
+#[test]
 fn a_deletion_that_the_watch_skipped_is_noticed() {
     let mut world = World::watched(Reach::Namespace);
     let (hidden, holder, own) = (world.put(), world.put(), world.join());
