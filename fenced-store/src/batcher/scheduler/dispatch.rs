@@ -3,24 +3,13 @@
 
 use lock_core::Name;
 
+use super::Scheduler;
+use super::gates::Standing;
 use super::queue::Queued;
 use super::slots::{Mark, SlotId, Stage, State};
-use super::{Scheduler, knob};
 use crate::batcher::Handler;
 use crate::batcher::job::JobOf;
 use crate::{Database, Error, ErrorKind};
-
-/// How far a request has come, which is as far as the slowest of its names.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Progress {
-    /// Later requests may pass it.
-    Blocked,
-    Locking,
-    Claiming,
-    /// A name is in the batch before.
-    Next,
-    Ready,
-}
 
 /// What becomes of a request after the walk.
 #[derive(Clone, Copy)]
@@ -40,32 +29,28 @@ struct Plan {
 impl<DB: Database, H: Handler<DB, E>, E: From<Error> + Send + 'static> Scheduler<DB, H, E> {
     pub(super) fn dispatch(&mut self) {
         self.walks += 1;
-        let (mut active, grace) = (std::mem::take(&mut self.queue.active), self.pace.grace());
-        let may_claim = self.claiming.is_none_or(|since| self.age(since) >= grace);
-        // A batch that takes far longer than the others must not hold up other names.
-        let running = self.running.iter().filter(|since| self.age(**since) < grace).count();
-        let may_run =
-            !H::MIXED || running < knob("LANES", self.shared.settings.parallel as u32) as usize;
+        let mut active = std::mem::take(&mut self.queue.active);
+        let standings: Vec<_> = active.iter().map(|queued| self.standing(queued)).collect();
+        let gates = self.gates(active.iter().zip(&standings));
 
-        let (mut plans, mut unclaimed, mut almost) = (Vec::new(), Vec::new(), 0);
+        let (mut plans, mut unclaimed) = (Vec::new(), Vec::new());
         let mut fates = Vec::with_capacity(active.len());
-        for queued in &mut active {
-            let mut fate = self.stalled(queued).map_or(Fate::Stay, Fate::Park);
-            let progress = match fate {
-                Fate::Park(_) => Progress::Blocked,
-                _ => self.advance(queued, may_claim.then_some(&mut unclaimed)),
-            };
-            almost += usize::from(progress == Progress::Claiming);
-            if knob("WAITLOCK", 0) == 1 {
-                almost += usize::from(progress == Progress::Locking);
+        for (queued, standing) in active.iter_mut().zip(standings) {
+            let mut fate = Fate::Stay;
+            match standing {
+                Standing::Stalled(on) => fate = Fate::Park(on),
+                Standing::Blocked | Standing::Unlocked if gates.lock => {
+                    self.lock_all(&queued.slots)
+                }
+                Standing::Claiming if gates.claim => {
+                    self.note_unclaimed(&queued.slots, &mut unclaimed)
+                }
+                Standing::Ready if gates.run && !queued.job.is_withdrawn() => {
+                    fate = self.place(&queued.slots, &mut plans).map_or(Fate::Stay, Fate::Run);
+                }
+                _ => {}
             }
-            if knob("WAITNEXT", 0) == 1 {
-                almost += usize::from(progress == Progress::Next);
-            }
-            if progress == Progress::Ready && may_run && !queued.job.is_withdrawn() {
-                fate = self.place(&queued.slots, &mut plans).map_or(Fate::Stay, Fate::Run);
-            }
-            if progress == Progress::Blocked {
+            if standing == Standing::Blocked {
                 queued.blocked_since.get_or_insert(self.now);
             } else if matches!(fate, Fate::Stay) {
                 let walk = self.walks;
@@ -75,67 +60,53 @@ impl<DB: Database, H: Handler<DB, E>, E: From<Error> + Send + 'static> Scheduler
         }
         unclaimed.chunks(Name::MAX_PER_CALL).for_each(|ids| self.claim(ids));
 
-        // A set is handed over a name at a time. A batch of the first few requests would make all
-        // the others, which are one round trip behind, wait for it.
-        let is_early = |plan: &Plan| plan.requests < almost.min(self.shared.settings.max_batch);
-        let claim_is_near = self.claiming.is_some_and(|since| self.age(since) < grace)
-            || knob("WAITLOCK", 0) + knob("WAITNEXT", 0) > 0;
-        if H::MIXED && claim_is_near && plans.first().is_some_and(is_early) {
-            plans.clear();
-        }
         let mut batches: Vec<_> = plans.into_iter().map(|plan| (plan.slots, Vec::new())).collect();
         self.queue.active.reserve(active.len());
         for (queued, fate) in active.into_iter().zip(fates) {
             match fate {
-                Fate::Run(batch) if batch < batches.len() => {
+                Fate::Run(batch) => {
                     batches[batch].1.push(self.dismiss(queued));
                 }
                 Fate::Park(on) => self.park(on, queued),
-                Fate::Run(_) | Fate::Stay => self.queue.active.push(queued),
+                Fate::Stay => self.queue.active.push(queued),
             }
         }
         batches.into_iter().for_each(|(slots, jobs)| self.run_batch(slots, jobs));
     }
 
-    /// The first of a request's names that has been blocked for longer than it will wait.
-    fn stalled<J>(&self, queued: &Queued<J>) -> Option<SlotId> {
+    fn standing<J>(&self, queued: &Queued<J>) -> Standing {
         let (grace, patience) = (self.pace.grace(), self.pace.patience(queued.times_parked));
-        let is_stalled = |id: &SlotId| {
-            self.slots[*id].blocked(self.now, grace).is_some_and(|at| self.age(at) >= patience)
-        };
-        queued.slots.iter().copied().find(is_stalled)
+        let of_slot =
+            |&id: &SlotId| match (self.slots[id].blocked(self.now, grace), &self.slots[id].state) {
+                (Some(since), _) if self.age(since) >= patience => Standing::Stalled(id),
+                (Some(_), _) => Standing::Blocked,
+                (None, State::Free) => Standing::Unlocked,
+                (None, State::Locking { .. }) => Standing::Locking,
+                (None, State::Held(grant)) => match grant.stage {
+                    Stage::Ready => Standing::Ready,
+                    Stage::Busy => Standing::Next,
+                    _ => Standing::Claiming,
+                },
+            };
+        queued.slots.iter().map(of_slot).min().unwrap_or(Standing::Ready)
     }
 
-    /// Starts locking the names that a request lacks. Once it has all, it adds those that need a
-    /// claim to `unclaimed`.
-    fn advance<J>(&mut self, queued: &Queued<J>, unclaimed: Option<&mut Vec<SlotId>>) -> Progress {
-        let (mut progress, grace) = (Progress::Ready, self.pace.grace());
-        for &id in &queued.slots {
-            let slot = &self.slots[id];
-            progress = progress.min(match &slot.state {
-                _ if slot.blocked(self.now, grace).is_some() => Progress::Blocked,
-                State::Locking { .. } => Progress::Locking,
-                State::Held(grant) => match grant.stage {
-                    Stage::Ready => Progress::Ready,
-                    Stage::Busy => Progress::Next,
-                    _ => Progress::Claiming,
-                },
-                State::Free => {
-                    self.lock(id);
-                    Progress::Locking
-                }
-            });
-        }
-        if let Some(unclaimed) = unclaimed.filter(|_| progress == Progress::Claiming) {
-            for &id in &queued.slots {
-                let grant = self.slots[id].grant_mut();
-                if let Some(grant) = grant.filter(|it| matches!(it.stage, Stage::Unclaimed)) {
-                    grant.enter(Stage::Claiming, self.now);
-                    unclaimed.push(id);
-                }
+    fn lock_all(&mut self, ids: &[SlotId]) {
+        for &id in ids {
+            if matches!(self.slots[id].state, State::Free) {
+                self.lock(id);
             }
         }
-        progress
+    }
+
+    fn note_unclaimed(&mut self, ids: &[SlotId], unclaimed: &mut Vec<SlotId>) {
+        for &id in ids {
+            let grant = self.slots[id].grant_mut();
+            if let Some(grant) = grant.filter(|it| matches!(it.stage, Stage::Unclaimed)) {
+                grant.enter(Stage::Claiming, self.now);
+                unclaimed.push(id);
+            }
+        }
     }
 
     /// Adds a request whose names are ready to a batch, if it is its turn and there is room.

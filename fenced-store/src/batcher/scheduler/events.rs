@@ -20,6 +20,8 @@ use crate::{Claim, Database, Error, ErrorKind, Result};
 pub enum Event<J> {
     Queued(Ticket),
     Locked(Ticket, Result<Guard>),
+    /// The release that began at this time is over.
+    Released(Duration),
     Wanted(Ticket),
     Lost(Ticket),
     /// Whether each fence has moved, in the claim that began at this time.
@@ -37,6 +39,7 @@ impl<DB: Database, H: Handler<DB, E>, E: From<Error> + Send + 'static> Scheduler
         let task = self.tasks.start(async move {
             Event::Locked(ticket, shared.fenced.locks().lock_noting_wait(&name, on_wait).await)
         });
+        self.slots[id].wave = self.walks;
         self.slots[id].state = State::Locking { since: self.now, queued: false, _task: task };
     }
 
@@ -79,7 +82,6 @@ impl<DB: Database, H: Handler<DB, E>, E: From<Error> + Send + 'static> Scheduler
             let Some(grant) = self.slots[id].grant_mut() else { continue };
             if grant.first_use.is_none() {
                 grant.first_use = Some(self.next_arrival);
-                grant.shared = grant.shared || !self.keeping.seems_private();
             } else if !grant.shared {
                 self.keeping.used_again();
             }
@@ -100,10 +102,11 @@ impl<DB: Database, H: Handler<DB, E>, E: From<Error> + Send + 'static> Scheduler
         };
         claim.loss = Some(loss.boxed().shared());
 
+        let size = jobs.len();
         let (shared, (ended, report)) = (self.shared.clone(), oneshot::channel());
         let batch = async move { drop(ended.send(shared.batch(claim, kept, jobs).await)) };
         self.shared.fenced.store().runtime.spawn(Box::pin(batch));
-        self.running.push(began);
+        self.running.push((began, size));
         self.tasks.detach(report.map(move |report| {
             let panicked = Report { commits: None, bystanders: Vec::new() };
             Event::Ended(began, tickets, report.unwrap_or(panicked))
@@ -139,9 +142,11 @@ impl<DB: Database, H: Handler<DB, E>, E: From<Error> + Send + 'static> Scheduler
                 Event::Locked(ticket, Ok(guard)) => {
                     let Some(slot) = self.slots.current(ticket) else { continue };
                     let waited = matches!(slot.state, State::Locking { queued: true, .. });
-                    slot.state = State::Held(Grant::new(guard, waited, self.now));
+                    let shared = waited || !self.keeping.seems_private();
+                    slot.state = State::Held(Grant::new(guard, shared, self.now));
                     self.changed(ticket.slot);
                 }
+                Event::Released(began) => drop(self.releasing.take_if(|latest| *latest == began)),
                 Event::Wanted(ticket) => {
                     let Some(grant) = self.grant(ticket) else { continue };
                     grant.wanted = true;
@@ -196,7 +201,7 @@ impl<DB: Database, H: Handler<DB, E>, E: From<Error> + Send + 'static> Scheduler
     }
 
     fn ended(&mut self, began: Duration, tickets: &[Ticket], report: Report<JobOf<DB, H, E>>) {
-        if let Some(index) = self.running.iter().position(|other| *other == began) {
+        if let Some(index) = self.running.iter().position(|(other, _)| *other == began) {
             self.running.remove(index);
         }
         self.pace.note(self.now.saturating_sub(began));
@@ -236,7 +241,16 @@ impl<DB: Database, H: Handler<DB, E>, E: From<Error> + Send + 'static> Scheduler
 
     /// Gives up a slot's grant, or its place in the queue.
     pub(super) fn free(&mut self, id: SlotId) {
-        self.slots[id].state = State::Free;
+        let (state, began) = (std::mem::replace(&mut self.slots[id].state, State::Free), self.now);
+        // Those that are freed together leave in one request, so one of them can speak for all.
+        if let State::Held(grant) = state
+            && (grant.shared || grant.wanted)
+            && self.releasing != Some(began)
+            && let Some(guard) = Arc::into_inner(grant.guard)
+        {
+            self.releasing = Some(began);
+            self.tasks.detach(guard.release().map(move |_| Event::Released(began)));
+        }
         self.queue.unpark(id);
     }
 }

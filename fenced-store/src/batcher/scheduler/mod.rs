@@ -7,6 +7,7 @@
 
 mod dispatch;
 mod events;
+mod gates;
 mod keeping;
 mod pace;
 mod queue;
@@ -49,9 +50,11 @@ struct Scheduler<DB: Database, H: Handler<DB, E>, E> {
     tasks: Tasks<Event<JobOf<DB, H, E>>>,
     /// The slots whose grants may have to go before the next sweep.
     to_review: Vec<SlotId>,
-    /// When each of the running batches began, and the claim that is on its way.
-    running: Vec<Duration>,
+    /// When each of the running batches began, and how many requests it has.
+    running: Vec<(Duration, usize)>,
+    /// When the latest claim and the latest release of shared names began, while on their way.
     claiming: Option<Duration>,
+    releasing: Option<Duration>,
     pace: Pace,
     keeping: Keeping,
     /// The clock is read once for each piece of news.
@@ -93,6 +96,7 @@ impl<DB: Database, H: Handler<DB, E>, E: From<Error> + Send + 'static> Scheduler
             to_review: Vec::new(),
             running: Vec::new(),
             claiming: None,
+            releasing: None,
             pace: Pace::default(),
             keeping: Keeping::default(),
             now: Duration::ZERO,

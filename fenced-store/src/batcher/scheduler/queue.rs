@@ -48,7 +48,7 @@ impl<J> Queue<J> {
     }
 
     pub fn park(&mut self, on: SlotId, mut queued: Queued<J>) {
-        queued.times_parked += 1;
+        (queued.times_parked, queued.blocked_since) = (queued.times_parked + 1, None);
         self.parked_count += 1;
         self.parked.entry(on).or_default().push(queued);
     }

@@ -1,18 +1,24 @@
 //! When a grant goes.
 //!
-//! Names are not taken in order, so A can have "a" and wait for "b" while B has "b" and waits for
-//! "a". That ends because a blocked request keeps a name that others want in two cases alone:
+//! Names are not taken in order, so A could have "a" and wait for "b" while B has "b" and waits for
+//! "a". But the joins of one *wave* leave in one request, so two waves are in the same order in
+//! every queue, and the older never waits for the younger. Hence the rule:
 //!
-//! - The grant is new. The rest of its set is probably on its way.
-//! - The name comes before all that the request lacks, which is the order of `lock_all`. So B lets
-//!   go and A goes on. It is also how a request for several busy names comes to have them all.
+//! > While requests are blocked, a name that others use is kept for them only if it was joined no
+//! > earlier than what one of them is waiting for.
 //!
-//! Neither lasts: a grant is new for a moment, and a request that stays blocked is parked.
+//! Whoever waits for such a name joined later still, so waits lead ever further back in time, and
+//! cannot form a circle. A request that loses a name by the rule joins all its queues afresh.
+//!
+//! A back end may split a wave, and other clients know nothing of waves. So there is a limit too: a
+//! request that stays blocked is parked, and keeps nothing.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use super::Scheduler;
 use super::pace::{IDLE, SWEEP};
+use super::queue::Queued;
 use super::slots::{Grant, Mark, SlotId, Stage, State};
 use crate::batcher::Handler;
 use crate::{Database, Error};
@@ -60,7 +66,7 @@ impl<DB: Database, H: Handler<DB, E>, E: From<Error> + Send + 'static> Scheduler
         if self.to_review.is_empty() {
             return;
         }
-        let walk = self.mark_claims_of_requests();
+        let walk = self.mark_slots();
         let mut ids = std::mem::take(&mut self.to_review);
         ids.sort_unstable();
         ids.dedup();
@@ -74,49 +80,86 @@ impl<DB: Database, H: Handler<DB, E>, E: From<Error> + Send + 'static> Scheduler
             matches!(verdict, Verdict::Await | Verdict::Listen)
         });
         self.to_review = ids;
+        self.regroup(walk);
     }
 
     /// Marks each slot with the most that any request asks of it.
-    fn mark_claims_of_requests(&mut self) -> u64 {
+    fn mark_slots(&mut self) -> u64 {
         self.walks += 1;
         let (now, grace) = (self.now, self.pace.grace());
-        for queued in &self.queue.active {
-            let is_coming = queued.slots.iter().all(|&id| {
-                let slot = &self.slots[id];
-                slot.blocked(now, grace).is_none()
-                    && slot.grant().is_none_or(|grant| self.serves(grant, queued.arrival))
-            });
-            let mut is_owed = queued.blocked_since.is_some_and(|at| self.age(at) >= grace);
+        let awaited = |queued: &Queued<_>| {
+            let slots = queued.slots.iter().map(|&id| &self.slots[id]);
+            slots.filter(|slot| slot.blocked(now, grace).is_some()).map(|slot| slot.wave).max()
+        };
+        let awaited: Vec<_> = self.queue.active.iter().map(awaited).collect();
+        let oldest = awaited.iter().flatten().min().copied().unwrap_or(u64::MAX);
+        for (queued, awaited) in self.queue.active.iter().zip(awaited) {
+            let grants = || queued.slots.iter().map(|&id| self.slots[id].grant());
+            let is_coming = awaited.is_none()
+                && grants().flatten().all(|grant| self.serves(grant, queued.arrival));
             for &id in &queued.slots {
                 let slot = &mut self.slots[id];
-                is_owed &= slot.grant().is_some();
-                let mark = if is_coming { Mark::Needed } else { Mark::Named };
-                slot.raise_mark(self.walks, if is_owed { Mark::Reserved } else { mark });
+                let was_waiting = slot.grant().is_some_and(|it| it.was_awaited_by(queued.arrival));
+                let mark = match awaited {
+                    Some(_) if slot.wave >= oldest && was_waiting => Mark::Reserved,
+                    _ if is_coming => Mark::Needed,
+                    _ => Mark::Named,
+                };
+                slot.raise_mark(self.walks, mark);
             }
         }
         self.walks
     }
 
+    /// Has each blocked request that has lost a name leave its other queues, so that its next wave
+    /// has all of them. Unless it has waited long, it spares those in which others are waiting.
+    fn regroup(&mut self, marked: u64) {
+        let is_free = |id: &SlotId| matches!(self.slots[*id].state, State::Free);
+        let blocked = self.queue.active.iter().filter(|queued| queued.blocked_since.is_some());
+        let (broken, whole): (Vec<_>, Vec<_>) =
+            blocked.partition(|it| it.slots.iter().any(is_free));
+        if broken.is_empty() {
+            return;
+        }
+        let spared: BTreeSet<_> = whole.iter().flat_map(|queued| &queued.slots).collect();
+        let mut leaving = Vec::new();
+        for queued in broken {
+            let has_waited_long = self.age(queued.since) >= self.pace.patience(0);
+            leaving.extend(queued.slots.iter().filter(|id| {
+                let slot = &self.slots[**id];
+                let may_go = match &slot.state {
+                    State::Free => false,
+                    State::Locking { queued, .. } => *queued,
+                    State::Held(grant) => grant.is_idle() && (grant.shared || grant.wanted),
+                };
+                let is_spared = spared.contains(id) || slot.mark(marked) == Mark::Needed;
+                may_go && (has_waited_long || !is_spared)
+            }));
+        }
+        leaving.into_iter().for_each(|id| self.free(id));
+    }
+
     /// Whether a grant will still be there for this request. One of a shared name serves those that
     /// were waiting when its first batch began.
     fn serves(&self, grant: &Grant, arrival: u64) -> bool {
-        grant.first_use.is_none_or(|later| {
-            !grant.wanted && !self.is_old(grant) && (!grant.shared || arrival < later)
-        })
+        grant.first_use.is_none()
+            || !grant.wanted
+                && !self.is_old(grant)
+                && (!grant.shared || grant.was_awaited_by(arrival))
     }
 
     /// `None` for a slot that has no grant, or one that is being claimed or used.
     fn judge(&mut self, id: SlotId, walk: u64) -> Option<Verdict> {
         let slot = self.slots.get(id)?;
-        let grant =
-            slot.grant().filter(|it| matches!(it.stage, Stage::Unclaimed | Stage::Ready))?;
+        let grant = slot.grant().filter(|grant| grant.is_idle())?;
         let mark = slot.mark(walk);
         if grant.first_use.is_none() {
             return Some(match mark {
                 _ if slot.demand == 0 => Verdict::Release,
                 Mark::Needed | Mark::Reserved => Verdict::Await,
-                _ if self.age(grant.granted) < self.pace.grace() => Verdict::Await,
                 Mark::Named if !grant.shared && !grant.wanted => Verdict::Listen,
+                // Its requests are parked, on a name that may be handed over with it.
+                Mark::None if self.age(grant.granted) < self.pace.grace() => Verdict::Await,
                 _ => Verdict::Release,
             });
         }

@@ -29,6 +29,8 @@ pub struct Ticket {
 pub struct Slot {
     pub name: Name,
     pub state: State,
+    /// The walk in which it was last joined. Those of one walk are a wave.
+    pub wave: u64,
     /// How many queued requests name it, parked ones included.
     pub demand: u32,
     /// When its latest batch ended, under any grant.
@@ -46,7 +48,7 @@ pub enum Mark {
     Named,
     /// A request that is about to run names it.
     Needed,
-    /// A request that has waited long is owed it.
+    /// A blocked request may keep it.
     Reserved,
     /// It is in this one of the batches that are being formed.
     Taken(usize),
@@ -148,6 +150,16 @@ impl Grant {
         }
     }
 
+    /// Whether it is neither being claimed nor in a batch.
+    pub fn is_idle(&self) -> bool {
+        matches!(self.stage, Stage::Unclaimed | Stage::Ready)
+    }
+
+    /// Whether this request came before the grant's first batch.
+    pub fn was_awaited_by(&self, arrival: u64) -> bool {
+        self.first_use.is_none_or(|later| arrival < later)
+    }
+
     pub fn enter(&mut self, stage: Stage, now: Duration) {
         (self.stage, self.since) = (stage, now);
     }
@@ -166,7 +178,7 @@ impl Slots {
     pub fn demand(&mut self, name: &Name) -> SlotId {
         let id = self.by_name.get(name).copied().unwrap_or_else(|| {
             let (name, state, mark) = (name.clone(), State::Free, (0, Mark::None));
-            let slot = Slot { name, state, demand: 0, last_use: None, mark, attempt: 0 };
+            let slot = Slot { name, state, wave: 0, demand: 0, last_use: None, mark, attempt: 0 };
             let id = self.slots.insert(slot);
             self.by_name.insert(self.slots[id].name.clone(), id);
             id
