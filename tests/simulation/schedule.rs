@@ -239,14 +239,9 @@ fn jobs() -> impl Strategy<Value = Job> {
 fn rush() -> impl Strategy<Value = Job> {
     let client = prop_oneof![2 => Just(0), 1 => 0..CLIENTS];
     let start = prop_oneof![2 => Just(0), 1 => 0..8_u32].prop_map(Span);
-    let (think, way) = (Span(0), Way::Batch);
-    (client, start, amounts()).prop_map(move |(client, start, amounts)| Job {
-        client,
-        start,
-        think,
-        way,
-        amounts,
-    })
+    let (think, way) = ((0..3_u32).prop_map(Span), Way::Batch);
+    (client, start, think, amounts())
+        .prop_map(move |(client, start, think, amounts)| Job { client, start, think, way, amounts })
 }
 
 /// Two sales, two transfers, a sale that is paid from an account, and a debit.

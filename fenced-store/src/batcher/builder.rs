@@ -11,7 +11,6 @@ use crate::{Database, Fenced, Retry, WorkError};
 pub(super) struct Settings {
     pub capacity: usize,
     pub max_batch: usize,
-    pub parallel: usize,
     pub wait: Duration,
     pub turn: Duration,
     pub timeout: Duration,
@@ -28,7 +27,6 @@ impl Default for BatcherBuilder {
         Self(Settings {
             capacity: 4096,
             max_batch: 256,
-            parallel: 2,
             wait: Duration::from_secs(10),
             turn: Duration::from_secs(1),
             timeout: Duration::from_secs(60),
@@ -51,15 +49,11 @@ impl BatcherBuilder {
     }
 
     /// The most requests in one batch: 256 by default. It also has at most 1,024 names.
+    ///
+    /// A [mixed](Handler::MIXED) batch starts beside a running one, on other names, once it has a
+    /// quarter of this many or the other has run for 20 ms.
     pub fn max_batch(mut self, requests: usize) -> Self {
         self.0.max_batch = requests.max(1);
-        self
-    }
-
-    /// How many [mixed](Handler::MIXED) batches run at once, on different names: 2 by default. More
-    /// use more of a large database server, and are smaller. One that is overdue does not count.
-    pub fn parallel(mut self, batches: usize) -> Self {
-        self.0.parallel = batches.max(1);
         self
     }
 

@@ -206,7 +206,7 @@ async fn a_conflict_fails_its_request_alone() {
 
 #[tokio::test(start_paused = true)]
 async fn slow_batches_hold_up_no_other_names() {
-    let (shop, _) = open(&World::default(), BatcherBuilder::new().parallel(1)).await;
+    let (shop, _) = open(&World::default(), BatcherBuilder::new()).await;
     let _slow = [start(&shop, "aS"), start(&shop, "a")];
     sleep(WORK).await;
     assert_eq!(timeout(Duration::from_millis(250), buy(&shop, "b")).await, Ok(Ok(1)));

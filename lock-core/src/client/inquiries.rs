@@ -18,6 +18,7 @@ use crate::timeouts::REQUEST_TIMEOUT;
 use crate::{GrantId, Name};
 
 const SHORTEST_PAUSE: Duration = Duration::from_millis(10);
+const PAUSE_PER_GRANT: Duration = Duration::from_micros(40);
 const LONGEST_PAUSE: Duration = Duration::from_millis(250);
 
 #[derive(Default)]
@@ -87,8 +88,10 @@ pub(super) async fn run(session: &Session, backend: &dyn Backend, lease: &dyn Le
         rest = match session.ask(REQUEST_TIMEOUT, wanted(backend, lease, &held)).await {
             Ok(wanted) => {
                 inquiries.answer(wanted);
-                // However many grants there are, the server has most of its time for other work.
-                (runtime.now().saturating_sub(asked) * 4).clamp(SHORTEST_PAUSE, LONGEST_PAUSE)
+                // However many grants there are, both sides have most of their time for other work.
+                let cost = runtime.now().saturating_sub(asked) * 4;
+                let count = u32::try_from(held.len()).unwrap_or(u32::MAX);
+                cost.max(PAUSE_PER_GRANT.saturating_mul(count)).clamp(SHORTEST_PAUSE, LONGEST_PAUSE)
             }
             Err(LeaseError::Gone(_)) => return,
             Err(error) => {

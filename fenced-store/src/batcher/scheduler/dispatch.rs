@@ -39,7 +39,7 @@ impl<DB: Database, H: Handler<DB, E>, E: From<Error> + Send + 'static> Scheduler
             let mut fate = Fate::Stay;
             match standing {
                 Standing::Stalled(on) => fate = Fate::Park(on),
-                Standing::Blocked | Standing::Unlocked if gates.lock => {
+                Standing::Blocked(_) | Standing::Unlocked if gates.lock => {
                     self.lock_all(&queued.slots)
                 }
                 Standing::Claiming if gates.claim => {
@@ -50,7 +50,7 @@ impl<DB: Database, H: Handler<DB, E>, E: From<Error> + Send + 'static> Scheduler
                 }
                 _ => {}
             }
-            if standing == Standing::Blocked {
+            if matches!(standing, Standing::Blocked(_)) {
                 queued.blocked_since.get_or_insert(self.now);
             } else if matches!(fate, Fate::Stay) {
                 let walk = self.walks;
@@ -79,7 +79,7 @@ impl<DB: Database, H: Handler<DB, E>, E: From<Error> + Send + 'static> Scheduler
         let of_slot =
             |&id: &SlotId| match (self.slots[id].blocked(self.now, grace), &self.slots[id].state) {
                 (Some(since), _) if self.age(since) >= patience => Standing::Stalled(id),
-                (Some(_), _) => Standing::Blocked,
+                (Some(since), _) => Standing::Blocked(since),
                 (None, State::Free) => Standing::Unlocked,
                 (None, State::Locking { .. }) => Standing::Locking,
                 (None, State::Held(grant)) => match grant.stage {

@@ -102,11 +102,10 @@ impl<DB: Database, H: Handler<DB, E>, E: From<Error> + Send + 'static> Scheduler
         };
         claim.loss = Some(loss.boxed().shared());
 
-        let size = jobs.len();
         let (shared, (ended, report)) = (self.shared.clone(), oneshot::channel());
         let batch = async move { drop(ended.send(shared.batch(claim, kept, jobs).await)) };
         self.shared.fenced.store().runtime.spawn(Box::pin(batch));
-        self.running.push((began, size));
+        self.running.push(began);
         self.tasks.detach(report.map(move |report| {
             let panicked = Report { commits: None, bystanders: Vec::new() };
             Event::Ended(began, tickets, report.unwrap_or(panicked))
@@ -143,7 +142,8 @@ impl<DB: Database, H: Handler<DB, E>, E: From<Error> + Send + 'static> Scheduler
                     let Some(slot) = self.slots.current(ticket) else { continue };
                     let waited = matches!(slot.state, State::Locking { queued: true, .. });
                     let shared = waited || !self.keeping.seems_private();
-                    slot.state = State::Held(Grant::new(guard, shared, self.now));
+                    slot.state =
+                        State::Held(Grant::new(guard, shared, self.now, self.shared.settings.turn));
                     self.changed(ticket.slot);
                 }
                 Event::Released(began) => drop(self.releasing.take_if(|latest| *latest == began)),
@@ -201,7 +201,7 @@ impl<DB: Database, H: Handler<DB, E>, E: From<Error> + Send + 'static> Scheduler
     }
 
     fn ended(&mut self, began: Duration, tickets: &[Ticket], report: Report<JobOf<DB, H, E>>) {
-        if let Some(index) = self.running.iter().position(|(other, _)| *other == began) {
+        if let Some(index) = self.running.iter().position(|other| *other == began) {
             self.running.remove(index);
         }
         self.pace.note(self.now.saturating_sub(began));

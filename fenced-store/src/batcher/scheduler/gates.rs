@@ -1,11 +1,14 @@
 //! Whether a step starts now, or with more requests in a moment.
 //!
 //! A step costs nearly as much for one request as for thirty. So it waits for a step that is already
-//! on its way, and never for a timer. With nothing on its way, every gate is open.
+//! on its way, here or in the process whose turn it is. With none on its way, every gate is open.
 
+use std::time::Duration;
+
+use super::Scheduler;
+use super::pace::OVERLAP_AFTER;
 use super::queue::Queued;
-use super::slots::SlotId;
-use super::{Scheduler, knob};
+use super::slots::{SlotId, State};
 use crate::batcher::Handler;
 use crate::{Database, Error};
 
@@ -17,8 +20,8 @@ const CROWD: usize = 8;
 pub enum Standing {
     /// This name has been blocked for longer than the request keeps its others.
     Stalled(SlotId),
-    /// Later requests may pass it.
-    Blocked,
+    /// A name has been blocked since then. Later requests may pass it.
+    Blocked(Duration),
     /// A name is yet to be asked for.
     Unlocked,
     Locking,
@@ -34,55 +37,76 @@ pub struct Gates {
     pub run: bool,
 }
 
+/// How many requests stand where.
+#[derive(Default)]
+struct Census {
+    /// Those for several names that were lately blocked, and have joined all their queues.
+    waiting: usize,
+    unlocked: usize,
+    locking: usize,
+    claiming: usize,
+    claimed: usize,
+}
+
 impl<DB: Database, H: Handler<DB, E>, E: From<Error> + Send + 'static> Scheduler<DB, H, E> {
     pub(super) fn gates<'a, J: 'a>(
-        &self,
+        &mut self,
         queue: impl Iterator<Item = (&'a Queued<J>, &'a Standing)>,
     ) -> Gates {
-        // What takes far longer than usual holds up nothing else.
-        let is_recent = |since| self.age(since) < self.pace.grace();
-        let (mut blocked, mut unlocked, mut locking, mut claiming, mut claimed) = (0, 0, 0, 0, 0);
-        for (queued, standing) in queue {
-            match standing {
-                Standing::Stalled(_) => {}
-                Standing::Blocked => {
-                    blocked += usize::from(queued.blocked_since.is_none_or(is_recent))
-                }
-                Standing::Unlocked => unlocked += 1,
-                Standing::Locking => locking += usize::from(is_recent(queued.since)),
-                Standing::Claiming => claiming += 1,
-                Standing::Next | Standing::Ready => claimed += 1,
-            }
-        }
-        let is_claiming = self.claiming.is_some_and(is_recent);
+        let is_claiming = self.claiming.is_some_and(|since| self.is_recent(since));
         // A join has to follow the release of its name, which would split the wave.
-        let is_releasing = self.releasing.is_some_and(is_recent);
+        let is_releasing = self.releasing.is_some_and(|since| self.is_recent(since));
         if !H::MIXED {
             return Gates { lock: !is_releasing, claim: !is_claiming, run: true };
         }
 
-        let running = self.running.iter().filter(|(since, _)| is_recent(*since));
-        let (batches, requests) = running.fold((0, 0), |sum, (_, size)| (sum.0 + 1, sum.1 + size));
-        let max_batch = self.shared.settings.max_batch;
-        let is_outnumbered = |count: usize, by: usize| count < by.min(max_batch);
-        let awaits_set = blocked >= knob("CROWD", CROWD as u32) as usize
-            && is_outnumbered(claiming + claimed, blocked);
-        let is_preparing = locking > 0 && knob("G1", 1) == 1 || is_claiming && knob("G2", 1) == 1;
-        let gathered = (unlocked + blocked + claimed) * knob("G3", 4) as usize;
-        Gates {
-            lock: !is_releasing
-                && !is_outnumbered(gathered, 2 * requests)
-                && (!is_preparing || unlocked >= max_batch),
-            claim: !is_claiming
-                && !awaits_set
-                && !(knob("G4", 1) == 1 && is_outnumbered(claiming, locking)),
-            run: batches < knob("LANES", self.shared.settings.parallel as u32) as usize
-                && !awaits_set
-                && !is_outnumbered(claimed * knob("G5", 4) as usize, 2 * requests)
-                && !is_outnumbered(
-                    claimed * knob("G6", 1) as usize,
-                    claiming + locking * knob("G7", 1) as usize,
-                ),
+        let Census { waiting, unlocked, locking, claiming, claimed } = self.census(queue);
+        let plenty = self.shared.settings.max_batch.div_ceil(4);
+
+        // Processes that take turns at a set have to take it whole. A batch of the few requests that
+        // need little of it would put their callers out of step, and their next joins would cross
+        // with those of others.
+        if waiting >= CROWD {
+            self.crowded = Some(self.now);
         }
+        let takes_turns = self.crowded.is_some_and(|since| self.is_recent(since));
+        let awaits_set = takes_turns && waiting > 0 && !self.is_in_the_way;
+
+        let is_preparing = locking > 0 || is_claiming;
+        let claim_is_late = self.claiming.is_some() && !is_claiming;
+        let following = locking + if claim_is_late { 0 } else { claiming };
+        let is_running = self.running.iter().any(|since| self.age(*since) < OVERLAP_AFTER);
+        Gates {
+            lock: !is_releasing && (!is_preparing || unlocked >= plenty),
+            claim: !is_claiming && !awaits_set,
+            run: !awaits_set && (claimed >= plenty || !is_running && claimed >= following),
+        }
+    }
+
+    fn census<'a, J: 'a>(
+        &self,
+        queue: impl Iterator<Item = (&'a Queued<J>, &'a Standing)>,
+    ) -> Census {
+        let is_free = |id: &SlotId| matches!(self.slots[*id].state, State::Free);
+        let mut census = Census::default();
+        for (Queued { slots, since, .. }, standing) in queue {
+            match *standing {
+                Standing::Stalled(_) => {}
+                Standing::Blocked(_) if slots.iter().any(is_free) => census.unlocked += 1,
+                Standing::Blocked(since) => {
+                    census.waiting += usize::from(slots.len() > 1 && self.is_recent(since));
+                }
+                Standing::Unlocked => census.unlocked += 1,
+                Standing::Locking => census.locking += usize::from(self.is_recent(*since)),
+                Standing::Claiming => census.claiming += 1,
+                Standing::Next | Standing::Ready => census.claimed += 1,
+            }
+        }
+        census
+    }
+
+    /// What takes far longer than usual holds up nothing else.
+    fn is_recent(&self, since: Duration) -> bool {
+        self.age(since) < self.pace.grace()
     }
 }

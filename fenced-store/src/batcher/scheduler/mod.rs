@@ -34,15 +34,6 @@ use super::job::JobOf;
 use super::{Handler, Shared};
 use crate::{Database, Error, ErrorKind};
 
-pub(crate) fn knob(name: &str, default: u32) -> u32 {
-    static K: std::sync::LazyLock<Vec<(String, u32)>> = std::sync::LazyLock::new(|| {
-        std::env::vars()
-            .filter_map(|(k, v)| Some((k.strip_prefix("K_")?.to_owned(), v.parse().ok()?)))
-            .collect()
-    });
-    K.iter().find(|k| k.0 == name).map_or(default, |k| k.1)
-}
-
 struct Scheduler<DB: Database, H: Handler<DB, E>, E> {
     shared: Arc<Shared<DB, H, E>>,
     queue: Queue<JobOf<DB, H, E>>,
@@ -50,11 +41,15 @@ struct Scheduler<DB: Database, H: Handler<DB, E>, E> {
     tasks: Tasks<Event<JobOf<DB, H, E>>>,
     /// The slots whose grants may have to go before the next sweep.
     to_review: Vec<SlotId>,
-    /// When each of the running batches began, and how many requests it has.
-    running: Vec<(Duration, usize)>,
+    /// When each of the running batches began.
+    running: Vec<Duration>,
     /// When the latest claim and the latest release of shared names began, while on their way.
     claiming: Option<Duration>,
     releasing: Option<Duration>,
+    /// Whether requests that could run have names that the rule in [`release`] would not keep.
+    is_in_the_way: bool,
+    /// When a crowd of requests was last seen waiting for other processes.
+    crowded: Option<Duration>,
     pace: Pace,
     keeping: Keeping,
     /// The clock is read once for each piece of news.
@@ -97,6 +92,8 @@ impl<DB: Database, H: Handler<DB, E>, E: From<Error> + Send + 'static> Scheduler
             running: Vec::new(),
             claiming: None,
             releasing: None,
+            is_in_the_way: false,
+            crowded: None,
             pace: Pace::default(),
             keeping: Keeping::default(),
             now: Duration::ZERO,

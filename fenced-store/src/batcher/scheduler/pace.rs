@@ -4,38 +4,43 @@
 use std::time::Duration;
 
 /// How often grants and requests are looked over, while there are any.
-pub const SWEEP: Duration = Duration::from_millis(25);
+pub const SWEEP: Duration = Duration::from_millis(20);
 
 /// How long a grant is kept unused. With a sweep, that is within the promised 250 ms.
-pub const IDLE: Duration = Duration::from_millis(200);
+pub const IDLE: Duration = Duration::from_millis(220);
 
 /// How long a batch whose lock is lost may go on before its own process overtakes it. Most such
 /// batches are merely slow, and can still commit if no one else has claimed.
 pub const OVERTAKE_AFTER: Duration = Duration::from_millis(100);
 
+/// For how long a mixed batch keeps a small one from starting beside it.
+pub const OVERLAP_AFTER: Duration = Duration::from_millis(20);
+
 /// After this long without an answer, a name counts as blocked.
 pub const SILENCE: Duration = Duration::from_secs(1);
 
-const SHORTEST_GRACE: Duration = Duration::from_millis(20);
+const SHORTEST_GRACE: Duration = Duration::from_millis(40);
 const LONGEST_GRACE: Duration = Duration::from_millis(200);
 
-/// A moving average of the time that a batch takes.
+/// A moving average of the time that a batch takes. It falls slowly: a few small batches here do not
+/// shorten the turns of other processes.
 #[derive(Default)]
 pub struct Pace(Duration);
 
 impl Pace {
     pub fn note(&mut self, batch: Duration) {
-        self.0 = (self.0 * 7 + batch.min(self.grace())) / 8;
+        let weight = if batch > self.0 { 4 } else { 64 };
+        self.0 = (self.0 * (weight - 1) + batch.min(self.grace())) / weight;
     }
 
     /// Time for a few other processes to have their turn. A wait that is longer is no hand-off.
     pub fn grace(&self) -> Duration {
-        (self.0 * super::knob("GRACE", 8)).clamp(SHORTEST_GRACE, LONGEST_GRACE)
+        (self.0 * 12).clamp(SHORTEST_GRACE, LONGEST_GRACE)
     }
 
     /// How long a request holds on to its other names while one stays blocked. It grows each time
     /// that it has had to let go, or a request for two busy names might never have both.
     pub fn patience(&self, times_parked: u32) -> Duration {
-        self.grace() * (4 << (2 * times_parked.min(8)))
+        self.grace() * (2 << (2 * times_parked.min(8)))
     }
 }

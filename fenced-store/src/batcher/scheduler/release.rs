@@ -63,6 +63,7 @@ impl<DB: Database, H: Handler<DB, E>, E: From<Error> + Send + 'static> Scheduler
     }
 
     pub(super) fn review(&mut self) {
+        self.is_in_the_way = false;
         if self.to_review.is_empty() {
             return;
         }
@@ -105,6 +106,8 @@ impl<DB: Database, H: Handler<DB, E>, E: From<Error> + Send + 'static> Scheduler
                     _ if is_coming => Mark::Needed,
                     _ => Mark::Named,
                 };
+                self.is_in_the_way |=
+                    awaited.is_none() && slot.wave < oldest && slot.grant().is_some();
                 slot.raise_mark(self.walks, mark);
             }
         }
@@ -144,7 +147,7 @@ impl<DB: Database, H: Handler<DB, E>, E: From<Error> + Send + 'static> Scheduler
     fn serves(&self, grant: &Grant, arrival: u64) -> bool {
         grant.first_use.is_none()
             || !grant.wanted
-                && !self.is_old(grant)
+                && self.now < grant.turn_ends
                 && (!grant.shared || grant.was_awaited_by(arrival))
     }
 
@@ -164,7 +167,7 @@ impl<DB: Database, H: Handler<DB, E>, E: From<Error> + Send + 'static> Scheduler
             });
         }
         Some(match mark {
-            _ if self.is_old(grant) => Verdict::Release,
+            _ if self.now >= grant.turn_ends => Verdict::Release,
             Mark::Reserved => Verdict::Listen,
             _ if grant.wanted => Verdict::Release,
             Mark::Needed => Verdict::Listen,
@@ -180,12 +183,6 @@ impl<DB: Database, H: Handler<DB, E>, E: From<Error> + Send + 'static> Scheduler
             }
             _ => Verdict::Release,
         })
-    }
-
-    /// Whether a grant's turn is over. Most of a `max_hold` is left to its last batch.
-    fn is_old(&self, grant: &Grant) -> bool {
-        let limit = grant.guard.max_hold().map_or(Duration::MAX, |max_hold| max_hold / 16);
-        self.age(grant.granted) >= self.shared.settings.turn.min(limit)
     }
 
     pub(super) fn age(&self, since: Duration) -> Duration {

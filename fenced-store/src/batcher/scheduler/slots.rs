@@ -65,6 +65,8 @@ pub enum State {
 pub struct Grant {
     pub guard: Arc<Guard>,
     pub granted: Duration,
+    /// After this it serves no further batch.
+    pub turn_ends: Duration,
     pub stage: Stage,
     /// When it reached that stage.
     pub since: Duration,
@@ -134,10 +136,13 @@ impl Slot {
 }
 
 impl Grant {
-    pub fn new(guard: Guard, shared: bool, now: Duration) -> Self {
+    pub fn new(guard: Guard, shared: bool, now: Duration, turn: Duration) -> Self {
+        // Most of a `max_hold` is left to the last batch.
+        let turn = guard.max_hold().map_or(turn, |max_hold| turn.min(max_hold / 16));
         Self {
             guard: Arc::new(guard),
             granted: now,
+            turn_ends: now.saturating_add(turn),
             stage: Stage::Unclaimed,
             since: now,
             commits: 0,

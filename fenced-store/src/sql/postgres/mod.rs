@@ -28,7 +28,7 @@ impl Database for Postgres {
 }
 
 impl Dialect for Postgres {
-    const VERSIONS: Versions = Versions { tables: 2, routines: 2 };
+    const VERSIONS: Versions = Versions { tables: 2, routines: 3 };
     const INCARNATION: Option<&'static str> = Some("current_setting('fenced.incarnation')");
 
     type Site = String;
