@@ -240,8 +240,13 @@ fn rush() -> impl Strategy<Value = Job> {
     let client = prop_oneof![2 => Just(0), 1 => 0..CLIENTS];
     let start = prop_oneof![2 => Just(0), 1 => 0..8_u32].prop_map(Span);
     let (think, way) = ((0..3_u32).prop_map(Span), Way::Batch);
-    (client, start, think, amounts())
-        .prop_map(move |(client, start, think, amounts)| Job { client, start, think, way, amounts })
+    (client, start, think, amounts()).prop_map(move |(client, start, think, amounts)| Job {
+        client,
+        start,
+        think,
+        way,
+        amounts,
+    })
 }
 
 /// Two sales, two transfers, a sale that is paid from an account, and a debit.

@@ -128,8 +128,12 @@ async fn a_cancelled_commit_is_not_repeated<DB: Sql>(place: Place<DB>) -> Result
     let (fenced, attempts) = (fenced(&place, &Memory::new()).await?, Mutex::new(0));
     let work = async |claim: &mut Claim<DB>| {
         *attempts.lock() += 1;
-        let tx = stage(claim, "a").await?;
-        ensure!(futures_util::FutureExt::now_or_never(tx.commit()).is_none());
+        let mut tx = stage(claim, "a").await?;
+        // If this thread is descheduled after sending, the reply can come within the same poll.
+        while let Some(committed) = futures_util::FutureExt::now_or_never(tx.commit()) {
+            committed?;
+            tx = claim.begin().await?;
+        }
         Err::<(), _>(fenced_store::Error::unavailable("it took too long").into())
     };
     let error = fenced.retrying(Retry::default()).run("a", work).await.err();

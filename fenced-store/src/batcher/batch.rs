@@ -4,7 +4,7 @@ use std::panic::AssertUnwindSafe;
 
 use futures_util::FutureExt;
 
-use super::job::{Job, JobOf, Outcome};
+use super::job::{Job, JobOf};
 use super::{Handler, Shared};
 use crate::retry::{Effects, Written, diagnose, interrupts};
 use crate::{Claim, Database, Error, ErrorKind};
@@ -13,8 +13,8 @@ use crate::{Claim, Database, Error, ErrorKind};
 pub(super) struct Report<J> {
     /// How many transactions each token has committed, if the grants may serve another batch.
     pub commits: Option<Vec<u64>>,
-    /// The jobs that met someone else's trouble. They wrote nothing, and have lost no attempt.
-    pub bystanders: Vec<J>,
+    /// The jobs that go back to their places in the queue.
+    pub again: Vec<J>,
 }
 
 /// Why a batch failed, and the handler's own error for that, if it gave one.
@@ -38,7 +38,7 @@ impl<DB: Database, H: Handler<DB, E>, E: From<Error> + Send + 'static> Shared<DB
             let (cause, own) = match self.attempt(&mut claim, &requests).await {
                 Ok(replies) => {
                     let answers = callers.into_iter().zip(replies);
-                    answers.for_each(|(caller, reply)| caller.answer(Outcome::Committed(reply)));
+                    answers.for_each(|(caller, reply)| caller.answer(Ok(reply)));
                     continue;
                 }
                 Err(failure) => failure,
@@ -55,25 +55,32 @@ impl<DB: Database, H: Handler<DB, E>, E: From<Error> + Send + 'static> Shared<DB
                 let later = jobs.split_off(jobs.len() / 2);
                 parts.extend([later, jobs]);
             } else if narrow {
-                jobs.into_iter().for_each(|job| job.interrupt(&cause));
+                if let Some(job) = jobs.pop().and_then(|job| job.retry_after(&cause)) {
+                    job.caller.attempts.pause(&**runtime).await;
+                    parts.push(vec![job]);
+                }
             } else if stays_busy || interrupts(&cause) {
-                let mut bystanders = self.blame(&claim, kept, jobs, &cause).await;
-                bystanders.extend(parts.into_iter().flatten());
-                return Report { commits: None, bystanders };
+                let mut again = self.blame(&claim, kept, jobs, &cause).await;
+                // The names stay in this batch meanwhile, so that no later request goes first.
+                if let Some(job) = again.first().filter(|_| cause.kind() != ErrorKind::Stale) {
+                    job.caller.attempts.pause(&**runtime).await;
+                }
+                again.extend(parts.into_iter().flatten());
+                return Report { commits: None, again };
             } else if let Some(job) = jobs.pop() {
-                job.caller.answer(Outcome::Failed(own.unwrap_or_else(|| cause.into())));
+                job.caller.answer(Err(own.unwrap_or_else(|| cause.into())));
             }
         }
         let commits = claim.journal.is_sound().then_some(claim.commits);
-        Report { commits, bystanders: Vec::new() }
+        Report { commits, again: Vec::new() }
     }
 
-    /// Answers the jobs that `cause` concerns, and returns the others.
+    /// Counts an attempt against the jobs that `cause` concerns. Returns those that run again.
     async fn blame(
         &self,
         claim: &Claim<DB>,
         kept: bool,
-        mut jobs: Vec<JobOf<DB, H, E>>,
+        jobs: Vec<JobOf<DB, H, E>>,
         cause: &Error,
     ) -> Vec<JobOf<DB, H, E>> {
         // Not `cause` itself, which could be about a claim of the handler's own.
@@ -89,15 +96,12 @@ impl<DB: Database, H: Handler<DB, E>, E: From<Error> + Send + 'static> Shared<DB
         let names = stale.as_ref().map(Error::stale_names).unwrap_or_default();
         // A grant that went stale while it was kept is no one's trouble: a new one would have served.
         let spoilt_by_keeping = kept && !claim.journal.has_entered();
-        let is_bystander = |job: &mut JobOf<DB, H, E>| {
+        let again = |job: JobOf<DB, H, E>| {
             let named = job.caller.names.iter().any(|name| names.binary_search(name).is_ok());
-            !names.is_empty() && (spoilt_by_keeping || !named)
+            let is_bystander = !names.is_empty() && (spoilt_by_keeping || !named);
+            if is_bystander { Some(job) } else { job.retry_after(cause) }
         };
-        let bystanders = jobs.extract_if(.., is_bystander).collect();
-        for job in jobs {
-            if interrupts(cause) { job.interrupt(cause) } else { job.fail(cause) }
-        }
-        bystanders
+        jobs.into_iter().filter_map(again).collect()
     }
 
     /// Like [`commit`](Self::commit), but it fails as unknown if anything may have been written.

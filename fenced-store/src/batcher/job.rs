@@ -1,53 +1,62 @@
-//! One attempt at a request, on its way from its caller to a batch.
-
-use std::sync::Arc;
+//! A request on its way from its caller to a batch, over all its attempts.
 
 use lock_core::Name;
 use tokio::sync::{OwnedSemaphorePermit, oneshot};
 
 use super::Handler;
 use crate::Error;
+use crate::retry::Attempts;
 
 pub(super) type JobOf<DB, H, E> =
     Job<<H as Handler<DB, E>>::Request, <H as Handler<DB, E>>::Reply, E>;
 
 pub(super) struct Job<Request, Reply, E> {
     pub request: Request,
-    pub caller: Caller<Request, Reply, E>,
+    pub caller: Caller<Reply, E>,
 }
 
-pub(super) struct Caller<Request, Reply, E> {
+pub(super) struct Caller<Reply, E> {
     /// Sorted and distinct.
-    pub names: Arc<[Name]>,
+    pub names: Vec<Name>,
     /// The same in each attempt, so that a retry keeps its place.
     pub arrival: u64,
-    pub reply: oneshot::Sender<Outcome<Request, Reply, E>>,
+    pub attempts: Attempts,
+    pub reply: oneshot::Sender<Outcome<Reply, E>>,
     /// Held until the job is done with, even if its caller has left.
-    pub _room: Arc<OwnedSemaphorePermit>,
+    pub room: OwnedSemaphorePermit,
 }
 
-pub(super) enum Outcome<Request, Reply, E> {
+pub(super) enum Outcome<Reply, E> {
     Committed(Reply),
-    /// Another attempt could succeed, so the request comes back.
-    Interrupted(Error, Request),
+    /// No attempt had any effect.
     Failed(E),
+    Unknown(Error),
 }
 
-impl<Request, Reply, E> Caller<Request, Reply, E> {
-    pub fn answer(self, outcome: Outcome<Request, Reply, E>) {
+impl<Reply, E> Caller<Reply, E> {
+    pub fn answer(self, outcome: Result<Reply, E>) {
         // First, so that a caller who submits again at once finds room.
-        drop(self._room);
-        drop(self.reply.send(outcome));
+        drop(self.room);
+        drop(self.reply.send(match (outcome, self.attempts.unknown()) {
+            (Ok(reply), _) => Outcome::Committed(reply),
+            (Err(_), Some(unknown)) => Outcome::Unknown(unknown),
+            (Err(error), None) => Outcome::Failed(error),
+        }));
     }
 }
 
 impl<Request, Reply, E: From<Error>> Job<Request, Reply, E> {
-    pub fn interrupt(self, error: &Error) {
-        self.caller.answer(Outcome::Interrupted(error.clone(), self.request));
+    /// Counts an attempt that `error` has ended. Returns the job if it is to have another.
+    pub fn retry_after(mut self, error: &Error) -> Option<Self> {
+        if self.caller.attempts.count(error) {
+            return Some(self);
+        }
+        self.fail(error);
+        None
     }
 
     pub fn fail(self, error: &Error) {
-        self.caller.answer(Outcome::Failed(error.clone().into()));
+        self.caller.answer(Err(error.clone().into()));
     }
 
     pub fn is_withdrawn(&self) -> bool {

@@ -12,7 +12,7 @@ use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 
 use lock_core::Name;
 use scopeguard::ScopeGuard;
-use tokio::sync::{OwnedSemaphorePermit, Semaphore, oneshot};
+use tokio::sync::{Semaphore, oneshot};
 
 pub use self::builder::BatcherBuilder;
 use self::builder::Settings;
@@ -137,7 +137,7 @@ impl<DB: Database, H: Handler<DB, E>, E: From<Error> + Send + 'static> Batcher<D
         request: H::Request,
     ) -> impl Future<Output = Result<H::Reply, E>> + Send {
         let names = Name::sorted(names);
-        async move { self.attempts(names?.into(), request).await }
+        async move { self.carry_out(names?, request).await }
     }
 
     /// Refuses new requests as [`Unavailable`](ErrorKind::Unavailable), waits until all earlier ones
@@ -154,58 +154,40 @@ impl<DB: Database, H: Handler<DB, E>, E: From<Error> + Send + 'static> Batcher<D
         inbox.stopped().await;
     }
 
-    async fn attempts(&self, names: Arc<[Name]>, mut request: H::Request) -> Result<H::Reply, E> {
-        let Shared { fenced, settings, room, inbox, .. } = &*self.0;
+    async fn carry_out(&self, names: Vec<Name>, request: H::Request) -> Result<H::Reply, E> {
+        let Shared { settings, room, inbox, .. } = &*self.0;
         let room = room.clone().try_acquire_owned();
         // In this order, so that `close` either waits for this request or refuses it.
         if self.0.is_closed() {
             return Err(Error::unavailable("the batcher is closed").into());
         }
-        let full = |_| Error::new(ErrorKind::Busy, "too many requests are queued");
-        let room = Arc::new(room.map_err(full)?);
-        let (arrival, mut attempts) = (inbox.arrival(), Attempts::new(settings.retry));
-        loop {
-            let error;
-            (error, request) = match self.attempt(&names, arrival, request, room.clone()).await {
-                Outcome::Committed(reply) => return Ok(reply),
-                Outcome::Interrupted(error, request) => (error, request),
-                Outcome::Failed(error) => return Err(attempts.give_up(error)),
-            };
-            if !attempts.again(&error, &*fenced.store().runtime).await {
-                return Err(attempts.give_up(error.into()));
-            }
-        }
-    }
+        let room = room.map_err(|_| Error::new(ErrorKind::Busy, "too many requests are queued"))?;
 
-    async fn attempt(
-        &self,
-        names: &Arc<[Name]>,
-        arrival: u64,
-        request: H::Request,
-        room: Arc<OwnedSemaphorePermit>,
-    ) -> Outcome<H::Request, H::Reply, E> {
-        let inbox = &self.0.inbox;
         // Made first, and so dropped after the receiver that the scheduler goes by.
         let unless_answered = scopeguard::guard((), |()| inbox.desert());
         let (reply, receiver) = oneshot::channel();
-        let caller = Caller { names: names.clone(), arrival, reply, _room: room };
-        if inbox.post(Job { request, caller }) {
+        let (arrival, attempts) = (inbox.arrival(), Attempts::new(settings.retry));
+        if inbox.post(Job { request, caller: Caller { names, arrival, attempts, reply, room } }) {
             scheduler::start(self.0.clone());
         }
         let queued = Commit::start();
-        let outcome = receiver.await;
+        let cut_short = |_| Error::new(ErrorKind::OutcomeUnknown, "the batch was cut short");
+        let outcome = receiver.await.map_err(cut_short).unwrap_or_else(Outcome::Unknown);
         ScopeGuard::into_inner(unless_answered);
-        let Ok(outcome) = outcome else {
-            let error = Error::new(ErrorKind::OutcomeUnknown, "the batch was cut short");
-            queued.end(Some(&error));
-            return Outcome::Failed(error.into());
-        };
-        match &outcome {
-            Outcome::Committed(_) => queued.end(None),
-            Outcome::Interrupted(error, _) => queued.end(Some(error)),
-            Outcome::Failed(_) => queued.withdraw(),
+        match outcome {
+            Outcome::Committed(reply) => {
+                queued.end(None);
+                Ok(reply)
+            }
+            Outcome::Failed(error) => {
+                queued.withdraw();
+                Err(error)
+            }
+            Outcome::Unknown(error) => {
+                queued.end(Some(&error));
+                Err(error.into())
+            }
         }
-        outcome
     }
 }
 

@@ -86,9 +86,10 @@ impl<DB: Database> Retrying<'_, DB> {
                         (error, cause)
                     }
                 };
-                if !attempts.again(&cause, &*self.fenced.store().runtime).await {
-                    return Err(attempts.give_up(error));
+                if !attempts.count(&cause) {
+                    return Err(attempts.unknown().map_or(error, E::from));
                 }
+                attempts.pause(&*self.fenced.store().runtime).await;
             }
         }
     }

@@ -62,8 +62,8 @@ impl Attempts {
         written.add_to(&mut self.written);
     }
 
-    /// Counts an attempt that `error` ended. If there is to be another, it pauses and returns true.
-    pub async fn again(&mut self, error: &Error, runtime: &dyn Runtime) -> bool {
+    /// Counts an attempt that `error` ended, and returns whether there is to be another.
+    pub fn count(&mut self, error: &Error) -> bool {
         if error.kind() == ErrorKind::OutcomeUnknown {
             self.wrote(Written::Perhaps(error.clone()));
         }
@@ -74,16 +74,20 @@ impl Attempts {
         if again {
             metrics::counter!("fenced_retries_total", "after" => error.kind().as_str())
                 .increment(1);
-            runtime.back_off(self.made - 1, self.policy.max_pause).await;
         }
         again
     }
 
-    /// What to report once `last` has ended it all. A later failure does not undo an earlier commit.
-    pub fn give_up<E: From<Error>>(self, last: E) -> E {
+    /// Waits before the next attempt.
+    pub fn pause(&self, runtime: &dyn Runtime) -> impl Future<Output = ()> + use<> {
+        runtime.back_off(self.made.saturating_sub(1), self.policy.max_pause)
+    }
+
+    /// What to report in place of the last failure, which does not undo an earlier commit.
+    pub fn unknown(self) -> Option<Error> {
         match self.written {
-            Some(Written::Perhaps(unknown)) => unknown.into(),
-            _ => last,
+            Some(Written::Perhaps(unknown)) => Some(unknown),
+            _ => None,
         }
     }
 }

@@ -7,6 +7,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use lock_core::runtime::{self, Runtime};
+use tokio::sync::Semaphore;
 use tracing::Instrument;
 
 use self::coalescer::Coalescer;
@@ -20,6 +21,8 @@ pub struct Store<DB: Database> {
     pub(crate) storage: Arc<dyn Storage<DB>>,
     pub(crate) runtime: Arc<dyn Runtime>,
     coalescer: Arc<Coalescer<DB>>,
+    /// One permit, for the claim that may wait for its fence on the server.
+    queueing: Arc<Semaphore>,
     pub(crate) evict_after: Duration,
 }
 
@@ -51,7 +54,13 @@ impl<DB: Database> Store<DB> {
 
     pub(crate) fn assemble(storage: Arc<dyn Storage<DB>>, runtime: Arc<dyn Runtime>) -> Self {
         let coalescer = Coalescer::new(storage.clone(), runtime.clone());
-        Self { storage, runtime, coalescer, evict_after: EVICT_AFTER }
+        Self {
+            storage,
+            runtime,
+            coalescer,
+            queueing: Arc::new(Semaphore::new(1)),
+            evict_after: EVICT_AFTER,
+        }
     }
 
     /// How long a claim lets an earlier holder's open transaction run on, from finding it in its
@@ -118,6 +127,7 @@ impl<DB: Database> Clone for Store<DB> {
             storage: self.storage.clone(),
             runtime: self.runtime.clone(),
             coalescer: self.coalescer.clone(),
+            queueing: self.queueing.clone(),
             evict_after: self.evict_after,
         }
     }

@@ -1,5 +1,6 @@
 //! What to do when a fence is in use: wait, then evict, then give up.
 
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
 use futures_util::future::try_join_all;
@@ -18,12 +19,17 @@ impl<DB: Database> Store<DB> {
     /// Tries a move until it is made or cannot be, and returns the fence.
     pub(crate) async fn settle(&self, namespace: &Namespace, step: &Move) -> Result<Fence> {
         let moves = std::slice::from_ref(step);
+        let is_in_use = &AtomicBool::new(false);
         self.persist(namespace, moves, |retry| async move {
-            // A retry queues for the fence alone, so that a busy old holder cannot starve it.
-            let fence = match retry {
-                false => only(self.coalescer.advance(namespace, moves.to_vec()).await?)?,
-                true => only(self.storage.advance(namespace, moves, true).await?)?,
-            };
+            // A retry queues for the fence alone, so that a busy old holder cannot starve it. That
+            // takes a pooled connection, so while one does, the others poll together.
+            let place = retry.then(|| self.queueing.try_acquire().ok()).flatten();
+            let polls = is_in_use.swap(false, Relaxed) && place.is_none();
+            let fence = only(match retry && !polls {
+                true => self.storage.advance(namespace, moves, place.is_some()).await?,
+                false => self.coalescer.advance(namespace, moves.to_vec()).await?,
+            })?;
+            is_in_use.store(true, Relaxed);
             Ok((fence == step.to || !fence.admits(step.to)).then_some(fence))
         })
         .await

@@ -16,9 +16,11 @@ use tokio::time::{Instant, sleep, timeout};
 use crate::World;
 
 const WORK: Duration = Duration::from_millis(5);
+const LONG: Duration = Duration::from_millis(700);
 const MINUTE: Duration = Duration::from_secs(60);
 
-/// Adds one to the count of each name, which is one letter. Capitals ask for trouble.
+/// Adds one to the count of each name, which is one letter. Capitals ask for trouble: a
+/// `C`onflict, one `S`tall, or a `L`ong time (and `M` as well).
 struct Basket {
     names: &'static str,
     seen: AtomicBool,
@@ -44,6 +46,9 @@ impl<const MIXED: bool> Handler<MemoryDb> for Till<MIXED> {
         for basket in baskets {
             if basket.names.contains('C') {
                 return Err(Error::new(ErrorKind::Conflict, "a row is in the way"));
+            }
+            if basket.names.contains(['L', 'M']) {
+                sleep(LONG).await;
             }
             if basket.names.contains('S') && !basket.seen.swap(true, Ordering::Relaxed) {
                 sleep(MINUTE / 2).await;
@@ -174,7 +179,7 @@ async fn a_frozen_transaction_holds_up_just_the_requests_for_its_name() {
 #[tokio::test(start_paused = true)]
 async fn requests_for_a_blocked_name_leave_room_for_others() {
     let world = World::default();
-    let (shop, _) = open(&world, BatcherBuilder::new().capacity(16)).await;
+    let (shop, _) = open(&world, BatcherBuilder::new().capacity(7)).await;
     let _held = world.process().await.lock("m").await.unwrap();
     for _ in 0..40 {
         drop(start(&shop, "m"));
@@ -338,4 +343,58 @@ async fn closing_answers_what_is_queued_and_refuses_the_rest() {
     assert_eq!((refused, world.db.get("a")), (Err(ErrorKind::Unavailable), Some(3)));
     sleep(WORK).await;
     assert!(is_free(&world.process().await, "a").await);
+}
+
+#[tokio::test(start_paused = true)]
+async fn closing_does_not_wait_for_a_caller_to_collect_its_answer() {
+    let (shop, _) = open(&World::default(), BatcherBuilder::new()).await;
+    let mut request = Box::pin(buy(&shop, "a"));
+    assert!(timeout(Duration::ZERO, &mut request).await.is_err());
+    timeout(MINUTE, shop.close()).await.unwrap();
+    assert_eq!(request.await, Ok(1));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_retry_keeps_its_place() {
+    for fault in [Fault::Conflict, Fault::UnknownRolledBack, Fault::Stale] {
+        let world = World::default();
+        let (shop, _) = open(&world, BatcherBuilder::new().attempts(2).idempotent(true)).await;
+        world.db.inject(fault);
+        let first = start(&shop, "a");
+        sleep(WORK / 2).await;
+        assert_eq!((buy(&shop, "a").await, first.await.unwrap()), (Ok(2), Ok(1)), "{fault:?}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_request_for_two_names_is_not_starved_by_slow_batches_on_each() {
+    let (shop, _) = open(&World::default(), BatcherBuilder::new()).await;
+    for names in ["aL", "bM"] {
+        keep_buying(&shop, names);
+        sleep(LONG / 2).await;
+    }
+    assert!(buy(&shop, "ab").await.is_ok());
+}
+
+#[tokio::test(start_paused = true)]
+async fn batchers_and_lock_all_on_the_same_names_all_get_their_turns() {
+    let (world, mut callers) = (World::default(), Vec::new());
+    for own in ["ace", "bd", "cde"] {
+        let (shop, _) = open(&world, BatcherBuilder::new().wait(Duration::from_secs(3))).await;
+        for names in ["ab", "bce", "de", "ad", "c", "abe", "cd", "be", "ac", "bd"] {
+            let shop = shop.clone();
+            callers.push(tokio::spawn(async move {
+                for _ in 0..50 {
+                    buy(&shop, names).await.unwrap();
+                }
+            }));
+        }
+        let fenced = world.process().await;
+        tokio::spawn(async move {
+            while let Ok(_held) = fenced.lock_all(letters(own)).await {
+                sleep(WORK).await;
+            }
+        });
+    }
+    join_all(callers).await.into_iter().for_each(Result::unwrap);
 }

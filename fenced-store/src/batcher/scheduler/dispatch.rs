@@ -5,8 +5,9 @@ use lock_core::Name;
 
 use super::Scheduler;
 use super::gates::Standing;
+use super::pace::SILENCE;
 use super::queue::Queued;
-use super::slots::{Mark, SlotId, Stage, State};
+use super::slots::{Grant, Mark, Slot, SlotId, Stage, State};
 use crate::batcher::Handler;
 use crate::batcher::job::JobOf;
 use crate::{Database, Error, ErrorKind};
@@ -39,9 +40,7 @@ impl<DB: Database, H: Handler<DB, E>, E: From<Error> + Send + 'static> Scheduler
             let mut fate = Fate::Stay;
             match standing {
                 Standing::Stalled(on) => fate = Fate::Park(on),
-                Standing::Blocked(_) | Standing::Unlocked if gates.lock => {
-                    self.lock_all(&queued.slots)
-                }
+                Standing::Blocked(_) | Standing::Unlocked if gates.lock => self.lock_all(queued),
                 Standing::Claiming if gates.claim => {
                     self.note_unclaimed(&queued.slots, &mut unclaimed)
                 }
@@ -75,26 +74,30 @@ impl<DB: Database, H: Handler<DB, E>, E: From<Error> + Send + 'static> Scheduler
     }
 
     fn standing<J>(&self, queued: &Queued<J>) -> Standing {
-        let (grace, patience) = (self.pace.grace(), self.pace.patience(queued.times_parked));
-        let of_slot =
-            |&id: &SlotId| match (self.slots[id].blocked(self.now, grace), &self.slots[id].state) {
-                (Some(since), _) if self.age(since) >= patience => Standing::Stalled(id),
-                (Some(since), _) => Standing::Blocked(since),
-                (None, State::Free) => Standing::Unlocked,
-                (None, State::Locking { .. }) => Standing::Locking,
-                (None, State::Held(grant)) => match grant.stage {
-                    Stage::Ready => Standing::Ready,
-                    Stage::Busy => Standing::Next,
-                    _ => Standing::Claiming,
-                },
-            };
+        let patience = self.pace.patience(queued.times_parked);
+        let of_slot = |&id: &SlotId| {
+            let slot = &self.slots[id];
+            match (slot.blocked(self.now), slot.busy(), &slot.state) {
+                (Some(since), ..) | (_, Some(since), _) if self.age(since) >= patience => {
+                    Standing::Stalled(id)
+                }
+                (Some(since), ..) => Standing::Blocked(since),
+                (_, Some(_), _) => Standing::Next,
+                (.., State::Free) => Standing::Unlocked,
+                (.., State::Locking { .. }) => Standing::Locking,
+                (.., State::Held(Grant { stage: Stage::Ready, .. })) => Standing::Ready,
+                (.., State::Held(_)) => Standing::Claiming,
+            }
+        };
         queued.slots.iter().map(of_slot).min().unwrap_or(Standing::Ready)
     }
 
-    fn lock_all(&mut self, ids: &[SlotId]) {
-        for &id in ids {
-            if matches!(self.slots[id].state, State::Free) {
-                self.lock(id);
+    fn lock_all<J>(&mut self, queued: &Queued<J>) {
+        for &id in &queued.slots {
+            match &self.slots[id] {
+                Slot { state: State::Free, .. } => self.lock(id),
+                slot if queued.goes_in_order() && slot.blocked(self.now).is_some() => return,
+                _ => {}
             }
         }
     }
@@ -150,8 +153,12 @@ impl<DB: Database, H: Handler<DB, E>, E: From<Error> + Send + 'static> Scheduler
     /// Some room is never given to parked requests, or one blocked name could fill it all.
     fn park(&mut self, on: SlotId, queued: Queued<JobOf<DB, H, E>>) {
         let capacity = self.shared.settings.capacity;
-        if self.queue.parked() < capacity - capacity / 8 {
+        if self.queue.parked() < (capacity - capacity.div_ceil(8)).max(1) {
             return self.queue.park(on, queued);
+        }
+        // A batch that is merely slow takes them all next.
+        if self.slots[on].busy().is_some_and(|since| self.age(since) < SILENCE) {
+            return self.queue.active.push(queued);
         }
         let message = format!("too many requests are waiting, as for {:?}", self.slots[on].name);
         self.dismiss(queued).fail(&Error::new(ErrorKind::Busy, message));

@@ -107,7 +107,7 @@ impl<DB: Database, H: Handler<DB, E>, E: From<Error> + Send + 'static> Scheduler
         self.shared.fenced.store().runtime.spawn(Box::pin(batch));
         self.running.push(began);
         self.tasks.detach(report.map(move |report| {
-            let panicked = Report { commits: None, bystanders: Vec::new() };
+            let panicked = Report { commits: None, again: Vec::new() };
             Event::Ended(began, tickets, report.unwrap_or(panicked))
         }));
     }
@@ -219,7 +219,7 @@ impl<DB: Database, H: Handler<DB, E>, E: From<Error> + Send + 'static> Scheduler
                 None => self.free(ticket.slot),
             }
         }
-        report.bystanders.into_iter().for_each(|job| self.admit(job));
+        report.again.into_iter().for_each(|job| self.admit(job));
     }
 
     fn fail_requests(&mut self, failures: &BTreeMap<SlotId, Error>) {
@@ -227,9 +227,11 @@ impl<DB: Database, H: Handler<DB, E>, E: From<Error> + Send + 'static> Scheduler
         for queued in self.queue.extract(|queued| failure(&queued.slots).is_some()) {
             let Some(error) = failure(&queued.slots) else { continue };
             // Locking and claiming have ridden out what they could, so only this is worth a retry.
-            match error.kind() {
-                ErrorKind::Stale => self.dismiss(queued).interrupt(error),
-                _ => self.dismiss(queued).fail(error),
+            match (error.kind(), self.dismiss(queued)) {
+                (ErrorKind::Stale, job) => {
+                    job.retry_after(error).into_iter().for_each(|job| self.admit(job))
+                }
+                (_, job) => job.fail(error),
             }
         }
     }

@@ -28,7 +28,7 @@ use self::events::Event;
 use self::keeping::Keeping;
 use self::pace::{Pace, SWEEP};
 use self::queue::{Queue, Queued};
-use self::slots::{SlotId, Slots};
+use self::slots::{Slot, SlotId, Slots};
 use self::tasks::Tasks;
 use super::job::JobOf;
 use super::{Handler, Shared};
@@ -170,10 +170,11 @@ impl<DB: Database, H: Handler<DB, E>, E: From<Error> + Send + 'static> Scheduler
             self.dismiss(queued).fail(&not_granted(wait));
         }
         let Some(wait) = self.shared.fenced.wait else { return };
-        let (slots, grace) = (&self.slots, self.pace.grace());
+        let is_taken = |slot: &Slot| slot.blocked(now).or(slot.busy()).is_some();
+        let slots = &self.slots;
         let late = self.queue.extract(|queued| {
             now.saturating_sub(queued.since) >= wait
-                && queued.slots.iter().any(|&id| slots[id].blocked(now, grace).is_some())
+                && queued.slots.iter().any(|&id| is_taken(&slots[id]))
         });
         late.into_iter().for_each(|queued| self.dismiss(queued).fail(&not_granted(wait)));
     }

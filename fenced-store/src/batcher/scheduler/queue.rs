@@ -6,6 +6,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use super::pace::WAVES;
 use super::slots::SlotId;
 
 pub struct Queued<J> {
@@ -17,6 +18,13 @@ pub struct Queued<J> {
     /// When it first found a name blocked.
     pub blocked_since: Option<Duration>,
     pub times_parked: u32,
+}
+
+impl<J> Queued<J> {
+    /// Whether it has given up on waves, and takes its names in byte order as `lock_all` does.
+    pub fn goes_in_order(&self) -> bool {
+        self.times_parked >= WAVES
+    }
 }
 
 pub struct Queue<J> {

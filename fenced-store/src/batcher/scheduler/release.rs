@@ -11,7 +11,8 @@
 //! cannot form a circle. A request that loses a name by the rule joins all its queues afresh.
 //!
 //! A back end may split a wave, and other clients know nothing of waves. So there is a limit too: a
-//! request that stays blocked is parked, and keeps nothing.
+//! request that stays blocked is parked, and keeps nothing. After that has happened twice it keeps
+//! just the names before the first that it lacks, which is slow and cannot cross with `lock_all`.
 
 use std::collections::BTreeSet;
 use std::time::Duration;
@@ -87,22 +88,26 @@ impl<DB: Database, H: Handler<DB, E>, E: From<Error> + Send + 'static> Scheduler
     /// Marks each slot with the most that any request asks of it.
     fn mark_slots(&mut self) -> u64 {
         self.walks += 1;
-        let (now, grace) = (self.now, self.pace.grace());
         let awaited = |queued: &Queued<_>| {
             let slots = queued.slots.iter().map(|&id| &self.slots[id]);
-            slots.filter(|slot| slot.blocked(now, grace).is_some()).map(|slot| slot.wave).max()
+            slots.filter(|slot| slot.blocked(self.now).is_some()).map(|slot| slot.wave).max()
         };
         let awaited: Vec<_> = self.queue.active.iter().map(awaited).collect();
-        let oldest = awaited.iter().flatten().min().copied().unwrap_or(u64::MAX);
+        let in_waves = self.queue.active.iter().zip(&awaited).filter(|(it, _)| !it.goes_in_order());
+        let oldest = in_waves.filter_map(|(_, awaited)| *awaited).min().unwrap_or(u64::MAX);
         for (queued, awaited) in self.queue.active.iter().zip(awaited) {
             let grants = || queued.slots.iter().map(|&id| self.slots[id].grant());
             let is_coming = awaited.is_none()
                 && grants().flatten().all(|grant| self.serves(grant, queued.arrival));
+            let mut has_all_before = true;
             for &id in &queued.slots {
                 let slot = &mut self.slots[id];
                 let was_waiting = slot.grant().is_some_and(|it| it.was_awaited_by(queued.arrival));
+                has_all_before &= slot.grant().is_some();
+                let may_keep =
+                    if queued.goes_in_order() { has_all_before } else { slot.wave >= oldest };
                 let mark = match awaited {
-                    Some(_) if slot.wave >= oldest && was_waiting => Mark::Reserved,
+                    Some(_) if may_keep && was_waiting => Mark::Reserved,
                     _ if is_coming => Mark::Needed,
                     _ => Mark::Named,
                 };
@@ -120,7 +125,7 @@ impl<DB: Database, H: Handler<DB, E>, E: From<Error> + Send + 'static> Scheduler
         let is_free = |id: &SlotId| matches!(self.slots[*id].state, State::Free);
         let blocked = self.queue.active.iter().filter(|queued| queued.blocked_since.is_some());
         let (broken, whole): (Vec<_>, Vec<_>) =
-            blocked.partition(|it| it.slots.iter().any(is_free));
+            blocked.partition(|it| !it.goes_in_order() && it.slots.iter().any(is_free));
         if broken.is_empty() {
             return;
         }

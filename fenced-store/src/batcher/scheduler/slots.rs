@@ -106,20 +106,22 @@ impl Slot {
         if let State::Held(grant) = &mut self.state { Some(grant) } else { None }
     }
 
-    /// Since when it has been blocked, if it is. Otherwise it is ready, or will be in a moment.
-    pub fn blocked(&self, now: Duration, grace: Duration) -> Option<Duration> {
-        let (since, limit) = match &self.state {
-            State::Free => return None,
-            State::Locking { since, queued: true, .. } => return Some(*since),
-            State::Locking { since, .. } => (*since, SILENCE),
-            State::Held(Grant { stage, since, .. }) => match stage {
-                Stage::Unclaimed | Stage::Ready => return None,
-                Stage::Settling { .. } => return Some(*since),
-                Stage::Claiming => (*since, SILENCE),
-                Stage::Busy => (*since, grace),
-            },
-        };
-        (now.saturating_sub(since) >= limit).then_some(since)
+    /// Since when it has been waiting for others, or for a server that is silent.
+    pub fn blocked(&self, now: Duration) -> Option<Duration> {
+        match self.state {
+            State::Locking { since, queued: true, .. }
+            | State::Held(Grant { since, stage: Stage::Settling { .. }, .. }) => Some(since),
+            State::Locking { since, .. }
+            | State::Held(Grant { since, stage: Stage::Claiming, .. }) => {
+                (now.saturating_sub(since) >= SILENCE).then_some(since)
+            }
+            State::Free | State::Held(_) => None,
+        }
+    }
+
+    /// Since when it has been in a batch.
+    pub fn busy(&self) -> Option<Duration> {
+        self.grant().filter(|grant| matches!(grant.stage, Stage::Busy)).map(|grant| grant.since)
     }
 
     pub fn was_used_lately(&self, now: Duration) -> bool {
