@@ -25,18 +25,28 @@ impl<DB: Dialect> Handler<DB> for BatchHandler<DB> {
 
     const MIXED: bool = true;
 
-    /// One transaction would do for rules this quick. There are two because that is the shape of
-    /// work that needs a lock: between them it may compute, call out, or be paused for any time.
+    /// For rules this quick, one transaction does. A batch that is to be watched or paused reads
+    /// first, as work does that computes or calls out, and then has none open for any length of time.
     async fn handle<'c>(
         &self,
         claim: &'c mut Claim<DB>,
         requests: &[Request],
     ) -> Result<(Transaction<'c, DB>, Vec<Outcome>)> {
-        let tokens = claim.tokens().to_vec();
+        let wanted = Wanted::by(requests);
+        let reads_first = self.observer.is_some()
+            || self.guard == Guard::UnguardedRead
+            || requests.iter().any(Request::pauses);
+        if !reads_first {
+            let mut tx = claim.begin().await?;
+            let books = self.tables.read(&mut tx, &wanted).await?;
+            let (changes, outcomes) = rules::decide(&books, requests, tx.tokens());
+            self.tables.write(&mut tx, &changes).await?;
+            return Ok((tx, outcomes));
+        }
 
         // If a later holder gets in after this, the write is rejected, and no reply goes out without
         // that write.
-        let wanted = Wanted::by(requests);
+        let tokens = claim.tokens().to_vec();
         let books = match self.guard {
             // Broken on purpose: after a failover, the pool can still reach the old primary.
             Guard::UnguardedRead => self.tables.find(&wanted).await?,

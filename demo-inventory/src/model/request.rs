@@ -166,6 +166,11 @@ impl Request {
             pause_before_commit: Pause::default(),
         }
     }
+
+    /// Whether it asks for a fault.
+    pub(crate) fn pauses(&self) -> bool {
+        !self.pause_after_read.length.max(self.pause_before_commit.length).is_zero()
+    }
 }
 
 /// A wait that happens once, so that the request's next attempt runs undisturbed.

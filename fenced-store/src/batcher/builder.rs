@@ -108,6 +108,7 @@ impl BatcherBuilder {
             room,
             inbox: Inbox::default(),
             closed: false.into(),
+            pace: Default::default(),
             in_chain: |error| in_chain(error.as_error()),
         }))
     }

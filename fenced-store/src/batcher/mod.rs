@@ -11,6 +11,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 
 use lock_core::Name;
+use parking_lot::Mutex;
 use scopeguard::ScopeGuard;
 use tokio::sync::{Semaphore, oneshot};
 
@@ -106,6 +107,8 @@ struct Shared<DB: Database, H: Handler<DB, E>, E> {
     room: Arc<Semaphore>,
     inbox: Inbox<JobOf<DB, H, E>>,
     closed: AtomicBool,
+    /// What one scheduler leaves to the next.
+    pace: Mutex<scheduler::Pace>,
     /// Finds what is behind the handler's error.
     in_chain: fn(&E) -> Option<Error>,
 }

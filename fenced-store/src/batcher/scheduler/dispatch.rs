@@ -35,12 +35,15 @@ impl<DB: Database, H: Handler<DB, E>, E: From<Error> + Send + 'static> Scheduler
         let gates = self.gates(active.iter().zip(&standings));
 
         let (mut plans, mut unclaimed) = (Vec::new(), Vec::new());
+        let mut wave_room = if gates.lock { Name::MAX_PER_CALL } else { 0 };
         let mut fates = Vec::with_capacity(active.len());
         for (queued, standing) in active.iter_mut().zip(standings) {
             let mut fate = Fate::Stay;
             match standing {
                 Standing::Stalled(on) => fate = Fate::Park(on),
-                Standing::Blocked(_) | Standing::Unlocked if gates.lock => self.lock_all(queued),
+                Standing::Blocked(_) | Standing::Unlocked if wave_room > 0 => {
+                    self.lock_all(queued, &mut wave_room)
+                }
                 Standing::Claiming if gates.claim => {
                     self.note_unclaimed(&queued.slots, &mut unclaimed)
                 }
@@ -92,7 +95,11 @@ impl<DB: Database, H: Handler<DB, E>, E: From<Error> + Send + 'static> Scheduler
         queued.slots.iter().map(of_slot).min().unwrap_or(Standing::Ready)
     }
 
-    fn lock_all<J>(&mut self, queued: &Queued<J>) {
+    /// Adds a request to the wave, which is no larger than one batch and one request to the server.
+    fn lock_all<J>(&mut self, queued: &Queued<J>, room: &mut usize) {
+        let free = queued.slots.iter().filter(|id| matches!(self.slots[**id].state, State::Free));
+        let Some(left) = room.checked_sub(free.count()) else { return *room = 0 };
+        *room = left;
         for &id in &queued.slots {
             match &self.slots[id] {
                 Slot { state: State::Free, .. } => self.lock(id),

@@ -127,14 +127,14 @@ impl<DB: Database, H: Handler<DB, E>, E: From<Error> + Send + 'static> Scheduler
     }
 
     pub(super) fn handle(&mut self, events: Vec<Event<JobOf<DB, H, E>>>) {
-        let mut failures = BTreeMap::new();
+        let (mut failures, mut joined) = (BTreeMap::new(), None);
         for event in events {
             match event {
                 Event::Queued(ticket) => {
-                    if let Some(Slot { state: State::Locking { queued, .. }, .. }) =
+                    if let Some(Slot { state: State::Locking { queued, since, .. }, .. }) =
                         self.slots.current(ticket)
                     {
-                        *queued = true;
+                        (*queued, joined) = (true, Some(*since));
                         self.keeping.had_to_wait();
                     }
                 }
@@ -173,6 +173,10 @@ impl<DB: Database, H: Handler<DB, E>, E: From<Error> + Send + 'static> Scheduler
                 }
                 Event::Ended(began, tickets, report) => self.ended(began, &tickets, report),
             }
+        }
+        // It shows how slow a hand-off of so many names will be, before any batch has.
+        if let Some(since) = joined {
+            self.pace.note(self.age(since));
         }
         if !failures.is_empty() {
             self.fail_requests(&failures);

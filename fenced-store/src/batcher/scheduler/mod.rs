@@ -26,7 +26,8 @@ use futures_util::FutureExt;
 
 use self::events::Event;
 use self::keeping::Keeping;
-use self::pace::{Pace, SWEEP};
+pub(super) use self::pace::Pace;
+use self::pace::SWEEP;
 use self::queue::{Queue, Queued};
 use self::slots::{Slot, SlotId, Slots};
 use self::tasks::Tasks;
@@ -73,6 +74,7 @@ pub(super) fn start<DB: Database, H: Handler<DB, E>, E: From<Error> + Send + 'st
                 let error = Error::new(ErrorKind::Other, "locking or claiming panicked");
                 scheduler.queue.extract(|_| true).into_iter().for_each(|it| it.job.fail(&error));
             }
+            *shared.pace.lock() = scheduler.pace;
             drop(scheduler);
             if shared.inbox.stop_if_empty() {
                 return drop(scopeguard::ScopeGuard::into_inner(shared));
@@ -83,6 +85,7 @@ pub(super) fn start<DB: Database, H: Handler<DB, E>, E: From<Error> + Send + 'st
 
 impl<DB: Database, H: Handler<DB, E>, E: From<Error> + Send + 'static> Scheduler<DB, H, E> {
     fn new(shared: Arc<Shared<DB, H, E>>) -> Self {
+        let pace = *shared.pace.lock();
         Self {
             shared,
             queue: Queue::default(),
@@ -94,7 +97,7 @@ impl<DB: Database, H: Handler<DB, E>, E: From<Error> + Send + 'static> Scheduler
             releasing: None,
             is_in_the_way: false,
             crowded: None,
-            pace: Pace::default(),
+            pace,
             keeping: Keeping::default(),
             now: Duration::ZERO,
             next_arrival: 0,

@@ -23,17 +23,17 @@ pub const SILENCE: Duration = Duration::from_secs(1);
 pub const WAVES: u32 = 2;
 
 const SHORTEST_GRACE: Duration = Duration::from_millis(40);
-const LONGEST_GRACE: Duration = Duration::from_millis(200);
+const LONGEST_GRACE: Duration = Duration::from_millis(500);
 
-/// A moving average of the time that a batch takes. It falls slowly: a few small batches here do not
-/// shorten the turns of other processes.
-#[derive(Default)]
+/// A moving average of the time that a batch takes, or a wave to be answered. It falls slowly: a few
+/// small batches here do not shorten the turns of other processes.
+#[derive(Clone, Copy, Default)]
 pub struct Pace(Duration);
 
 impl Pace {
-    pub fn note(&mut self, batch: Duration) {
-        let weight = if batch > self.0 { 4 } else { 64 };
-        self.0 = (self.0 * (weight - 1) + batch.min(self.grace())) / weight;
+    pub fn note(&mut self, step: Duration) {
+        let weight = if step > self.0 { 2 } else { 64 };
+        self.0 = (self.0 * (weight - 1) + step.min(self.grace())) / weight;
     }
 
     /// Time for a few other processes to have their turn. A wait that is longer is no hand-off.
