@@ -1,5 +1,6 @@
 //! On the paused clock, a sleep ends only when every other task is idle, so it is a condition.
 
+use std::cell::Cell;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::time::Duration;
@@ -265,6 +266,24 @@ async fn a_store_that_panics_leaves_no_name_stuck() {
 /// In place of a number of replies to lose: the next commit panics once it has landed.
 const PANICS: u32 = u32::MAX;
 
+#[tokio::test(start_paused = true)]
+async fn of_many_claims_that_find_their_fences_in_use_one_waits_on_the_server() {
+    let (world, names) = (World::default(), ["a", "b", "c", "d"]);
+    let mut frozen = world.process().await.lock_all(names).await.unwrap();
+    let _open = frozen.begin().await.unwrap();
+    names.into_iter().for_each(|name| world.service.expire(name));
+
+    let batcher = lossy(&world, 0, BatcherBuilder::new()).await;
+    let replies = join_all(names.map(|name| batcher.submit([name], Request::Add))).await;
+    assert!(replies.iter().all(Result::is_ok));
+    assert_eq!(WAITING.get(), (0, 1), "each of them has a connection of the pool");
+}
+
+thread_local! {
+    /// How many claims are waiting for a fence in a `Lossy` store, and the most there have been.
+    static WAITING: Cell<(u32, u32)> = const { Cell::new((0, 0)) };
+}
+
 async fn lossy(world: &World, lost: u32, builder: BatcherBuilder) -> Counting {
     let storage: Arc<dyn Storage<MemoryDb>> =
         Arc::new(Lossy(world.db.clone(), Arc::new(lost.into())));
@@ -295,6 +314,11 @@ impl Storage<MemoryDb> for Lossy<MemoryDb> {
         moves: &[Move],
         wait: bool,
     ) -> Result<Vec<Fence>> {
+        if wait {
+            WAITING.with(|it| it.update(|(now, most)| (now + 1, most.max(now + 1))));
+            sleep(Duration::from_millis(500)).await;
+            WAITING.with(|it| it.update(|(now, most)| (now - 1, most)));
+        }
         self.0.advance(namespace, moves, wait).await
     }
 
