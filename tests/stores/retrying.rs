@@ -134,7 +134,7 @@ async fn a_cancelled_commit_is_not_repeated<DB: Sql>(place: Place<DB>) -> Result
             committed?;
             tx = claim.begin().await?;
         }
-        Err::<(), _>(fenced_store::Error::unavailable("it took too long").into())
+        Err::<(), anyhow::Error>(fenced_store::Error::unavailable("it took too long").into())
     };
     let error = fenced.retrying(Retry::default()).run("a", work).await.err();
     let kind = error.and_then(|error| error.downcast_ref().map(fenced_store::Error::kind));

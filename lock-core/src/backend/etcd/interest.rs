@@ -70,8 +70,7 @@ mod tests {
 
     #[test]
     fn many_names_widen_the_watch_until_they_stop_coming_up() {
-        let names: Vec<_> =
-            (0..=FEW).map(|index| Name::new(&*index.to_string()).unwrap()).collect();
+        let names: Vec<_> = (0..=FEW).map(|index| Name::new(&index.to_string()).unwrap()).collect();
         let narrow = [Reach::Queue(names[0].clone())];
         let mut interest = Interest::default();
         assert!(interest.note(&names[0], true));
