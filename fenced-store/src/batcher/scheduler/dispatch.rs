@@ -7,7 +7,7 @@ use super::Scheduler;
 use super::gates::Standing;
 use super::pace::SILENCE;
 use super::queue::Queued;
-use super::slots::{Grant, Mark, Slot, SlotId, Stage, State};
+use super::slots::{Grant, Mark, SlotId, Stage, State};
 use crate::batcher::Handler;
 use crate::batcher::job::JobOf;
 use crate::{Database, Error, ErrorKind};
@@ -52,6 +52,7 @@ impl<DB: Database, H: Handler<DB, E>, E: From<Error> + Send + 'static> Scheduler
                 }
                 _ => {}
             }
+            queued.was_next |= standing == Standing::Next;
             if matches!(standing, Standing::Blocked(_)) {
                 queued.blocked_since.get_or_insert(self.now);
             } else if matches!(fate, Fate::Stay) {
@@ -101,10 +102,8 @@ impl<DB: Database, H: Handler<DB, E>, E: From<Error> + Send + 'static> Scheduler
         let Some(left) = room.checked_sub(free.count()) else { return *room = 0 };
         *room = left;
         for &id in &queued.slots {
-            match &self.slots[id] {
-                Slot { state: State::Free, .. } => self.lock(id),
-                slot if queued.goes_in_order() && slot.blocked(self.now).is_some() => return,
-                _ => {}
+            if matches!(self.slots[id].state, State::Free) {
+                self.lock(id);
             }
         }
     }

@@ -149,7 +149,15 @@ impl<DB: Database, H: Handler<DB, E>, E: From<Error> + Send + 'static> Scheduler
         let (arrival, since) = (job.caller.arrival, self.now);
         self.next_arrival = self.next_arrival.max(arrival + 1);
         let slots = job.caller.names.iter().map(|name| self.slots.demand(name)).collect();
-        let queued = Queued { job, arrival, slots, since, blocked_since: None, times_parked: 0 };
+        let queued = Queued {
+            job,
+            arrival,
+            slots,
+            since,
+            blocked_since: None,
+            was_next: false,
+            times_parked: 0,
+        };
         self.queue.active.push(queued);
     }
 

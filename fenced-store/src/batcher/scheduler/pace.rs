@@ -19,9 +19,6 @@ pub const OVERLAP_AFTER: Duration = Duration::from_millis(20);
 /// After this long without an answer, a name counts as blocked.
 pub const SILENCE: Duration = Duration::from_secs(1);
 
-/// How many times a request joins all its queues at once, before it takes its names in order.
-pub const WAVES: u32 = 2;
-
 const SHORTEST_GRACE: Duration = Duration::from_millis(40);
 const LONGEST_GRACE: Duration = Duration::from_millis(500);
 
@@ -41,9 +38,9 @@ impl Pace {
         (self.0 * 12).clamp(SHORTEST_GRACE, LONGEST_GRACE)
     }
 
-    /// How long a request holds on to its other names while one stays taken. Once it goes in order,
-    /// that grows each time it has had to let go, or it might never have two busy names at once.
+    /// How long a request holds on to its other names while one stays taken. It grows each time that
+    /// it has had to let go, or a request for two busy names might never have both.
     pub fn patience(&self, times_parked: u32) -> Duration {
-        self.grace() * (2 << (2 * times_parked.saturating_sub(WAVES - 1).min(8)))
+        self.grace() * (2 << (2 * times_parked.min(8)))
     }
 }

@@ -6,7 +6,6 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use super::pace::WAVES;
 use super::slots::SlotId;
 
 pub struct Queued<J> {
@@ -17,14 +16,9 @@ pub struct Queued<J> {
     pub since: Duration,
     /// When it first found a name blocked.
     pub blocked_since: Option<Duration>,
+    /// Whether it has waited for a batch of this process.
+    pub was_next: bool,
     pub times_parked: u32,
-}
-
-impl<J> Queued<J> {
-    /// Whether it has given up on waves, and takes its names in byte order as `lock_all` does.
-    pub fn goes_in_order(&self) -> bool {
-        self.times_parked >= WAVES
-    }
 }
 
 pub struct Queue<J> {
@@ -56,7 +50,9 @@ impl<J> Queue<J> {
     }
 
     pub fn park(&mut self, on: SlotId, mut queued: Queued<J>) {
-        (queued.times_parked, queued.blocked_since) = (queued.times_parked + 1, None);
+        // One that is parked on arrival has not had its wait.
+        queued.times_parked +=
+            u32::from(queued.blocked_since.take().is_some() | std::mem::take(&mut queued.was_next));
         self.parked_count += 1;
         self.parked.entry(on).or_default().push(queued);
     }

@@ -11,8 +11,8 @@
 //! cannot form a circle. A request that loses a name by the rule joins all its queues afresh.
 //!
 //! A back end may split a wave, and other clients know nothing of waves. So there is a limit too: a
-//! request that stays blocked is parked, and keeps nothing. After that has happened twice it keeps
-//! just the names before the first that it lacks, which is slow and cannot cross with `lock_all`.
+//! request that stays blocked is parked, and keeps nothing. It must not fall back on taking names
+//! in order: it would then cross with the waves of others, until all had fallen back for good.
 
 use std::collections::BTreeSet;
 use std::time::Duration;
@@ -93,21 +93,16 @@ impl<DB: Database, H: Handler<DB, E>, E: From<Error> + Send + 'static> Scheduler
             slots.filter(|slot| slot.blocked(self.now).is_some()).map(|slot| slot.wave).max()
         };
         let awaited: Vec<_> = self.queue.active.iter().map(awaited).collect();
-        let in_waves = self.queue.active.iter().zip(&awaited).filter(|(it, _)| !it.goes_in_order());
-        let oldest = in_waves.filter_map(|(_, awaited)| *awaited).min().unwrap_or(u64::MAX);
+        let oldest = awaited.iter().flatten().min().copied().unwrap_or(u64::MAX);
         for (queued, awaited) in self.queue.active.iter().zip(awaited) {
             let grants = || queued.slots.iter().map(|&id| self.slots[id].grant());
             let is_coming = awaited.is_none()
                 && grants().flatten().all(|grant| self.serves(grant, queued.arrival));
-            let mut has_all_before = true;
             for &id in &queued.slots {
                 let slot = &mut self.slots[id];
                 let was_waiting = slot.grant().is_some_and(|it| it.was_awaited_by(queued.arrival));
-                has_all_before &= slot.grant().is_some();
-                let may_keep =
-                    if queued.goes_in_order() { has_all_before } else { slot.wave >= oldest };
                 let mark = match awaited {
-                    Some(_) if may_keep && was_waiting => Mark::Reserved,
+                    Some(_) if slot.wave >= oldest && was_waiting => Mark::Reserved,
                     _ if is_coming => Mark::Needed,
                     _ => Mark::Named,
                 };
@@ -125,7 +120,7 @@ impl<DB: Database, H: Handler<DB, E>, E: From<Error> + Send + 'static> Scheduler
         let is_free = |id: &SlotId| matches!(self.slots[*id].state, State::Free);
         let blocked = self.queue.active.iter().filter(|queued| queued.blocked_since.is_some());
         let (broken, whole): (Vec<_>, Vec<_>) =
-            blocked.partition(|it| !it.goes_in_order() && it.slots.iter().any(is_free));
+            blocked.partition(|it| it.slots.iter().any(is_free));
         if broken.is_empty() {
             return;
         }
