@@ -54,7 +54,7 @@ impl<DB: Database, H: Handler<DB, E>, E: From<Error> + Send + 'static> Scheduler
             }
             queued.was_next |= standing == Standing::Next;
             if matches!(standing, Standing::Blocked(_)) {
-                queued.blocked_since.get_or_insert(self.now);
+                queued.was_blocked = true;
             } else if matches!(fate, Fate::Stay) {
                 let walk = self.walks;
                 queued.slots.iter().for_each(|&id| self.slots[id].raise_mark(walk, Mark::Behind));
@@ -98,11 +98,11 @@ impl<DB: Database, H: Handler<DB, E>, E: From<Error> + Send + 'static> Scheduler
 
     /// Adds a request to the wave, which is no larger than one batch and one request to the server.
     fn lock_all<J>(&mut self, queued: &Queued<J>, room: &mut usize) {
-        let free = queued.slots.iter().filter(|id| matches!(self.slots[**id].state, State::Free));
+        let free = queued.slots.iter().filter(|id| self.slots[**id].is_free());
         let Some(left) = room.checked_sub(free.count()) else { return *room = 0 };
         *room = left;
         for &id in &queued.slots {
-            if matches!(self.slots[id].state, State::Free) {
+            if self.slots[id].is_free() {
                 self.lock(id);
             }
         }

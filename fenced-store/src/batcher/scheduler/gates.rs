@@ -8,7 +8,7 @@ use std::time::Duration;
 use super::Scheduler;
 use super::pace::OVERLAP_AFTER;
 use super::queue::Queued;
-use super::slots::{SlotId, State};
+use super::slots::SlotId;
 use crate::batcher::Handler;
 use crate::{Database, Error};
 
@@ -87,7 +87,7 @@ impl<DB: Database, H: Handler<DB, E>, E: From<Error> + Send + 'static> Scheduler
         &self,
         queue: impl Iterator<Item = (&'a Queued<J>, &'a Standing)>,
     ) -> Census {
-        let is_free = |id: &SlotId| matches!(self.slots[*id].state, State::Free);
+        let is_free = |id: &SlotId| self.slots[*id].is_free();
         let mut census = Census::default();
         for (Queued { slots, since, .. }, standing) in queue {
             match *standing {

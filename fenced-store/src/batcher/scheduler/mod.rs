@@ -154,7 +154,7 @@ impl<DB: Database, H: Handler<DB, E>, E: From<Error> + Send + 'static> Scheduler
             arrival,
             slots,
             since,
-            blocked_since: None,
+            was_blocked: false,
             was_next: false,
             times_parked: 0,
         };

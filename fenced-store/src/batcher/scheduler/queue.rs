@@ -14,8 +14,8 @@ pub struct Queued<J> {
     /// In byte order of the names.
     pub slots: Vec<SlotId>,
     pub since: Duration,
-    /// When it first found a name blocked.
-    pub blocked_since: Option<Duration>,
+    /// Whether it has found a name blocked.
+    pub was_blocked: bool,
     /// Whether it has waited for a batch of this process.
     pub was_next: bool,
     pub times_parked: u32,
@@ -51,8 +51,8 @@ impl<J> Queue<J> {
 
     pub fn park(&mut self, on: SlotId, mut queued: Queued<J>) {
         // One that is parked on arrival has not had its wait.
-        queued.times_parked +=
-            u32::from(queued.blocked_since.take().is_some() | std::mem::take(&mut queued.was_next));
+        queued.times_parked += u32::from(queued.was_blocked || queued.was_next);
+        (queued.was_blocked, queued.was_next) = (false, false);
         self.parked_count += 1;
         self.parked.entry(on).or_default().push(queued);
     }

@@ -117,8 +117,8 @@ impl<DB: Database, H: Handler<DB, E>, E: From<Error> + Send + 'static> Scheduler
     /// Has each blocked request that has lost a name leave its other queues, so that its next wave
     /// has all of them. Unless it has waited long, it spares those in which others are waiting.
     fn regroup(&mut self, marked: u64) {
-        let is_free = |id: &SlotId| matches!(self.slots[*id].state, State::Free);
-        let blocked = self.queue.active.iter().filter(|queued| queued.blocked_since.is_some());
+        let is_free = |id: &SlotId| self.slots[*id].is_free();
+        let blocked = self.queue.active.iter().filter(|queued| queued.was_blocked);
         let (broken, whole): (Vec<_>, Vec<_>) =
             blocked.partition(|it| it.slots.iter().any(is_free));
         if broken.is_empty() {

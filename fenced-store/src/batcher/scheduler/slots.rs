@@ -98,6 +98,10 @@ pub enum Stage {
 }
 
 impl Slot {
+    pub fn is_free(&self) -> bool {
+        matches!(self.state, State::Free)
+    }
+
     pub fn grant(&self) -> Option<&Grant> {
         if let State::Held(grant) = &self.state { Some(grant) } else { None }
     }
@@ -224,7 +228,7 @@ impl Slots {
     /// The slot, if it is still at that attempt.
     pub fn current(&mut self, Ticket { slot, attempt }: Ticket) -> Option<&mut Slot> {
         let slot = self.slots.get_mut(slot)?;
-        (slot.attempt == attempt && !matches!(slot.state, State::Free)).then_some(slot)
+        (slot.attempt == attempt && !slot.is_free()).then_some(slot)
     }
 }
 
