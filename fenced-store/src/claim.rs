@@ -7,7 +7,8 @@ use crate::journal::Journal;
 use crate::storage::{Access, Move, Open};
 use crate::{Database, Error, Read, Result, Store, Token, Transaction};
 
-/// A transaction's isolation level. The guard holds at every level. SQLite is always serializable.
+/// A transaction's isolation level. The guard holds at every level. SQLite, and the stores that
+/// buffer their writes, are always serializable.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Isolation {
     /// `READ COMMITTED`
@@ -104,8 +105,8 @@ impl<DB: Database> Claim<DB> {
     /// costs one round trip on top of your statements.
     ///
     /// Fails as [`Stale`](crate::ErrorKind::Stale) if a later holder has claimed any of the names. After a
-    /// commit that was cancelled or had an unknown outcome, it first waits for that to end.
-    /// Cancel-safe.
+    /// commit that was cancelled or had an unknown outcome, it first makes sure that this can no
+    /// longer land. Cancel-safe.
     pub async fn read(&mut self) -> Result<Read<'_, DB>> {
         self.wait_until_settled().await?;
         Ok(Read { open: self.enter(true, None).await?, claim: self })
@@ -113,7 +114,7 @@ impl<DB: Database> Claim<DB> {
 
     pub(crate) async fn wait_until_settled(&mut self) -> Result<()> {
         if self.journal.is_unsettled() {
-            // That transaction holds the fences until it has ended, one way or the other.
+            // No transaction begins while an earlier commit of its claim can still land.
             self.begin().await?.rollback().await?;
         }
         Ok(())
@@ -122,6 +123,7 @@ impl<DB: Database> Claim<DB> {
     /// Begins a guarded transaction at the database's default isolation level.
     ///
     /// Fails as [`Stale`](crate::ErrorKind::Stale) if a later holder has claimed any of the names.
+    /// On Redis and etcd it asks nothing of the server, and the first read or the commit fails instead.
     /// Cancel-safe: the connection goes back to its pool with no transaction open.
     pub async fn begin(&mut self) -> Result<Transaction<'_, DB>> {
         self.open(None).await
@@ -143,7 +145,8 @@ impl<DB: Database> Claim<DB> {
         isolation: Option<Isolation>,
     ) -> Result<Access<'_>> {
         self.journal.unless_stale()?;
-        Ok(Access { tokens: &self.tokens, read_only, isolation, commits: &self.commits })
+        let Self { tokens, commits, journal, .. } = self;
+        Ok(Access { tokens, read_only, isolation, commits, journal: Some(journal) })
     }
 
     pub(crate) async fn enter(

@@ -3,6 +3,7 @@
 //! The caller's work returns an error of its own type, which may say nothing of all this. Why it
 //! failed is therefore looked up here.
 
+use std::fmt;
 use std::sync::Arc;
 
 use lock_core::runtime::Runtime;
@@ -17,10 +18,20 @@ use crate::{Error, ErrorKind, Result};
 #[derive(Clone, Default)]
 pub(crate) struct Journal(Arc<Mutex<Entries>>);
 
+impl fmt::Debug for Journal {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Journal").finish_non_exhaustive()
+    }
+}
+
 #[derive(Default)]
 struct Entries {
     /// Whether any read or transaction has begun.
     entered: bool,
+    /// Whether the store lets one begin before it has looked at the fences.
+    checks_later: bool,
+    /// The count of commits that such a store last showed for each token.
+    counts: Option<Vec<u64>>,
     /// Whether any transaction is known to have committed.
     committed: bool,
     /// Whether a commit was sent and its future has not finished. It may have been dropped.
@@ -74,7 +85,7 @@ impl Journal {
         match outcome {
             Ok(watch) => {
                 (entries.entered, entries.failure, entries.watch) = (true, None, watch);
-                // A transaction has had to wait for the fences, and so for the one before it.
+                // The store has waited for the commit before this transaction, or has made it void.
                 entries.unsettled &= read_only;
             }
             Err(error) => entries.failed(error),
@@ -107,8 +118,10 @@ impl Journal {
         self.0.lock().unsettled
     }
 
+    /// Whether the store has ever found the claim current in a read or a transaction.
     pub fn has_entered(&self) -> bool {
-        self.0.lock().entered
+        let entries = self.0.lock();
+        if entries.checks_later { entries.counts.is_some() } else { entries.entered }
     }
 
     /// Whether the claim is not known to be stale, and every commit's outcome is known.
@@ -139,5 +152,21 @@ impl Journal {
     /// How the latest of Fenced's own calls failed, if it did.
     pub fn take_failure(&self) -> Option<Error> {
         self.0.lock().failure.take()
+    }
+}
+
+/// For the stores that buffer their writes.
+#[cfg(any(feature = "etcd", feature = "objects", feature = "redis"))]
+impl Journal {
+    pub fn checks_later(&self) {
+        self.0.lock().checks_later = true;
+    }
+
+    pub fn counted(&self, commits: &[u64]) {
+        commits.clone_into(self.0.lock().counts.get_or_insert_default());
+    }
+
+    pub fn counts(&self) -> Option<Vec<u64>> {
+        self.0.lock().counts.clone()
     }
 }

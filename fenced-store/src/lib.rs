@@ -49,6 +49,8 @@
 mod admin;
 mod any;
 mod batcher;
+#[cfg(any(feature = "etcd", feature = "objects", feature = "redis"))]
+mod buffered;
 mod claim;
 #[cfg(feature = "postgres")]
 pub mod driver;

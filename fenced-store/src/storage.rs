@@ -4,6 +4,16 @@
 //! trips and the meaning of a rejection are written once, in [`Store`](crate::Store). Any future
 //! here may be dropped at any point, and must leave no transaction open when it is.
 //!
+//! A transaction commits only while its fences equal its tokens. A store can see to that in two ways:
+//!
+//! | | It blocks, as SQL does | It never blocks, as Redis does |
+//! |---|---|---|
+//! | An open transaction | Keeps its fences from moving | Holds nothing, and gathers its writes |
+//! | A successor's claim | Waits for it, and then evicts it | Goes ahead |
+//! | A stale holder is refused | When it begins | At each read and at the commit, in one atomic step with them |
+//! | Of two transactions of one token | The second waits | The second to commit is a [`Conflict`](crate::ErrorKind::Conflict), if it has read |
+//! | A commit that is still on its way | Is waited for by the claim's next transaction | Is made void by it |
+//!
 //! The `fenced-conformance` crate checks an implementation against the promises.
 
 use std::sync::Arc;
@@ -12,6 +22,7 @@ pub use async_trait::async_trait;
 use futures_util::future::BoxFuture;
 use lock_core::{Finding, GrantId, Name, Namespace};
 
+use crate::journal::Journal;
 use crate::{Enforcement, Error, Isolation, Job, Result, Token};
 
 /// Names a kind of store, as in `Store<Postgres>`.
@@ -107,12 +118,19 @@ pub struct Access<'a> {
     pub isolation: Option<Isolation>,
     /// How many transactions have committed under each token, or nothing if none has under any.
     pub commits: &'a [u64],
+    pub(crate) journal: Option<&'a Journal>,
 }
 
 impl<'a> Access<'a> {
     /// A claim's first transaction.
     pub fn new(tokens: &'a [Token], isolation: Option<Isolation>) -> Self {
-        Self { tokens, read_only: false, isolation, commits: &[] }
+        Self { tokens, read_only: false, isolation, commits: &[], journal: None }
+    }
+
+    /// Whether an earlier commit of the claim's may still be on its way. It must be unable to land
+    /// by the time that the transaction has begun.
+    pub fn is_unsettled(self) -> bool {
+        self.journal.is_none_or(Journal::is_unsettled)
     }
 
     /// Each token, and how many transactions have committed under it. A store that has fewer has
@@ -146,8 +164,9 @@ pub trait Storage<DB: Database>: Send + Sync + 'static {
     /// Makes each move that its fence [admits](Fence::admits), durably, and returns the fences as
     /// they then stand. The names are sorted and distinct, and at most [`Name::MAX_PER_CALL`].
     ///
-    /// A fence cannot move while a guarded transaction is open on it. Leave it as it is, without
-    /// holding up the others; if `wait` is set, queue for it for up to about a second first.
+    /// In a store that blocks, a fence cannot move while a guarded transaction is open on it. Leave it
+    /// as it is, without holding up the others; if `wait` is set, queue for it for up to about a
+    /// second first.
     /// Creating a record must be atomic with checking the floor.
     async fn advance(
         &self,
@@ -158,7 +177,7 @@ pub trait Storage<DB: Database>: Send + Sync + 'static {
 
     /// If the fence admits the move, ends the guarded transactions of other grants that are in its
     /// way, and nothing else. Returns whether it ended any. It should then make the move too, before
-    /// its victim can begin again.
+    /// its victim can begin again. A store that never blocks has none to end.
     ///
     /// An error of kind [`Invalid`](crate::ErrorKind::Invalid) means that it never can.
     async fn evict(&self, namespace: &Namespace, blocked: &Move) -> Result<bool>;
@@ -168,10 +187,19 @@ pub trait Storage<DB: Database>: Send + Sync + 'static {
         true
     }
 
-    /// Opens a transaction in which the fences stay equal to `tokens`, and which sees all that was
-    /// committed before they were claimed. The tokens share a namespace and are sorted by name.
+    /// The most names that one read or transaction can cover. A [`Batcher`](crate::Batcher) keeps
+    /// its batches within it.
+    fn max_names(&self) -> usize {
+        Name::MAX_PER_CALL
+    }
+
+    /// Opens a transaction that commits only while the fences equal `tokens`, and which sees all
+    /// that was committed before they were claimed. The tokens share a namespace and are sorted by
+    /// name. Once it has begun, no earlier commit under them that was given up on can land.
     ///
-    /// `None` means that a fence differs, or is in use by another transaction.
+    /// `None` means that a fence differs, or is in use by another transaction. A store that never
+    /// blocks may leave the fences to the transaction's reads and its commit, which then fail as
+    /// [`Stale`](crate::ErrorKind::Stale).
     async fn begin(
         &self,
         tokens: &[Token],
@@ -237,6 +265,12 @@ pub trait Open<DB: Database>: Send {
 
     /// The same, for running statements.
     fn connection_mut(&mut self) -> &mut DB::Connection;
+
+    /// Finishes what has to precede the commit, such as an upload, and makes none of it visible.
+    /// Unlike the commit it has no time limit. By default there is nothing to do.
+    async fn prepare(&mut self) -> Result<()> {
+        Ok(())
+    }
 
     /// Commits. `Ok` means committed, and any error but
     /// [`OutcomeUnknown`](crate::ErrorKind::OutcomeUnknown) means that nothing was written.

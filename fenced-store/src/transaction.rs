@@ -14,8 +14,9 @@ const DIAGNOSIS_TIMEOUT: Duration = Duration::from_secs(2);
 /// A transaction that sees all that earlier holders committed, and commits only while no later
 /// holder has claimed.
 ///
-/// `&mut *tx` is the driver's own connection, so queries, `query!` and nested savepoints work as
-/// usual. End it with the methods here and never with SQL. Dropping it rolls it back.
+/// On SQL, `&mut *tx` is the driver's own connection, so queries, `query!` and nested savepoints
+/// work as usual. End it with the methods here and never with SQL. On Redis, etcd and object stores
+/// it gathers the writes, and the commit makes them in one step. Dropping it rolls it back.
 #[must_use = "a transaction that is dropped is rolled back"]
 pub struct Transaction<'c, DB: Database> {
     pub(crate) open: Box<dyn Open<DB>>,
@@ -32,7 +33,8 @@ impl<DB: Database> Transaction<'_, DB> {
     ///
     /// [`OutcomeUnknown`](ErrorKind::OutcomeUnknown) means that it may be, and any other error that
     /// nothing was written. If the future is dropped, the outcome is unknown too.
-    pub async fn commit(self) -> Result<()> {
+    pub async fn commit(mut self) -> Result<()> {
+        self.open.prepare().await.inspect_err(|error| self.claim.journal.failed(error))?;
         self.claim.commit(self.open.commit()).await
     }
 

@@ -30,6 +30,10 @@ impl<DB: Database> Storage<AnyDb> for Erased<Arc<dyn Storage<DB>>> {
         self.0.can_evict()
     }
 
+    fn max_names(&self) -> usize {
+        self.0.max_names()
+    }
+
     async fn begin(
         &self,
         tokens: &[Token],
@@ -83,6 +87,7 @@ impl<DB: Database> Storage<AnyDb> for Erased<Arc<dyn Storage<DB>>> {
 /// [`Open`], less what names the driver's connection.
 #[async_trait]
 pub(super) trait AnyOpen: Any + Send {
+    async fn prepare(&mut self) -> Result<()>;
     async fn commit(self: Box<Self>) -> Result<()>;
     async fn rollback(self: Box<Self>) -> Result<()>;
     fn watch(&mut self) -> Option<Watch>;
@@ -92,6 +97,10 @@ pub(super) trait AnyOpen: Any + Send {
 
 #[async_trait]
 impl<DB: Database> AnyOpen for Erased<Box<dyn Open<DB>>> {
+    async fn prepare(&mut self) -> Result<()> {
+        self.0.prepare().await
+    }
+
     async fn commit(self: Box<Self>) -> Result<()> {
         self.0.commit().await
     }
@@ -121,6 +130,10 @@ impl Open<AnyDb> for AnyConnection {
 
     fn connection_mut(&mut self) -> &mut Self {
         self
+    }
+
+    async fn prepare(&mut self) -> Result<()> {
+        self.0.prepare().await
     }
 
     async fn commit(self: Box<Self>) -> Result<()> {

@@ -48,7 +48,8 @@ impl BatcherBuilder {
         self
     }
 
-    /// The most requests in one batch: 256 by default. It also has at most 1,024 names.
+    /// The most requests in one batch: 256 by default. It also has at most 1,024 names, or as many
+    /// as one transaction of the store covers.
     ///
     /// A [mixed](Handler::MIXED) batch starts beside a running one, on other names, once it has a
     /// quarter of this many or the other has run for 20 ms.

@@ -232,9 +232,7 @@ impl<DB: Dialect> Storage<DB> for SqlStorage<DB> {
         let revocations: Vec<_> =
             behind.iter().map(|token| Move::revoking(token.name(), token.number())).collect();
         drop(self.advance(first.namespace(), &revocations, false).await);
-        let message = "the claim is stale: the store has lost commits that were made under it";
-        let names = revocations.into_iter().map(|step| step.name).collect();
-        Err(Error::new(ErrorKind::Stale, message).with_stale_names(names))
+        Err(crate::store::lost_commits(revocations.into_iter().map(|step| step.name).collect()))
     }
 
     fn admission(&self, access: Access<'_>) -> Result<String> {

@@ -11,7 +11,8 @@ use tokio::sync::Semaphore;
 use tracing::Instrument;
 
 use self::coalescer::Coalescer;
-pub(crate) use self::rejection::Rejection;
+#[allow(unused_imports, reason = "the stores that count commits may be left out of a build")]
+pub(crate) use self::rejection::{Rejection, lost_commits};
 use crate::storage::{Move, Storage};
 use crate::timeouts::{EVICT_AFTER, STEP_TIMEOUT};
 use crate::{Claim, Database, Error, Fence, Result, Source, StoreAdmin, Token};

@@ -16,6 +16,19 @@ pub(crate) struct Rejection {
 }
 
 impl Rejection {
+    /// Finds the rejected tokens, and reports them as having been rejected `at` that step.
+    pub fn among(tokens: &[Token], fences: &[Fence], at: &'static str) -> Option<Self> {
+        let pairs = tokens.iter().zip(fences);
+        let rejected = pairs.filter(|(token, fence)| **fence != Fence::of(token));
+        let (token, &fence) = rejected.clone().next()?;
+        let names = rejected.map(|(token, _)| token.name().clone()).collect();
+        let (name, number) = (token.name(), token.number());
+        metrics::counter!("fenced_stale_rejections_total", "at" => at).increment(1);
+        tracing::warn!(?name, number, fence = fence.number, at, "stale token rejected");
+
+        Some(Self { token: token.clone(), fence, names })
+    }
+
     /// Whether the fence is at the token's own number, with no grant.
     pub fn is_revoked(&self) -> bool {
         self.fence == Fence { number: self.token.number(), grant: None }
@@ -44,6 +57,13 @@ impl From<Rejection> for Error {
     }
 }
 
+/// The error for tokens whose fences show fewer commits than were made under them.
+#[allow(dead_code, reason = "the stores that count commits may be left out of a build")]
+pub(crate) fn lost_commits(names: Vec<Name>) -> Error {
+    let message = "the claim is stale: the store has lost commits that were made under it";
+    Error::new(ErrorKind::Stale, message).with_stale_names(names)
+}
+
 impl<DB: Database> Store<DB> {
     /// Reads the claim's fences, to learn whether it has been overtaken.
     pub(crate) async fn rejection(
@@ -56,26 +76,19 @@ impl<DB: Database> Store<DB> {
         Ok(self.judge(claim, &fences, at).await)
     }
 
-    /// Finds the claim's rejected tokens, and reports them as having been rejected `at` that step.
+    /// Like [`Rejection::among`], for a claim.
     pub(super) async fn judge(
         &self,
         claim: &Claim<DB>,
         fences: &[Fence],
         at: &'static str,
     ) -> Option<Rejection> {
-        let pairs = claim.tokens().iter().zip(fences);
-        let rejected = pairs.filter(|(token, fence)| **fence != Fence::of(token));
-        let (token, &fence) = rejected.clone().next()?;
-        let names = rejected.map(|(token, _)| token.name().clone()).collect();
-        let (name, number) = (token.name(), token.number());
-        metrics::counter!("fenced_stale_rejections_total", "at" => at).increment(1);
-        tracing::warn!(?name, number, fence = fence.number, at, "stale token rejected");
-
-        let rejection = Rejection { token: token.clone(), fence, names };
+        let rejection = Rejection::among(claim.tokens(), fences, at)?;
         // Server A takes a claim. B is promoted, and shows it as having no grant. If A came to lead
         // again it would show the grant, so the revocation is written down.
         if rejection.is_revoked() {
-            let revocation = Move::revoking(name, number);
+            let token = &rejection.token;
+            let revocation = Move::revoking(token.name(), token.number());
             drop(self.coalescer.advance(token.namespace(), vec![revocation]).await);
         }
         Some(rejection)

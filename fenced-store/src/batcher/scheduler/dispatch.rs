@@ -120,9 +120,9 @@ impl<DB: Database, H: Handler<DB, E>, E: From<Error> + Send + 'static> Scheduler
 
     /// Adds a request whose names are ready to a batch, if it is its turn and there is room.
     fn place(&mut self, ids: &[SlotId], plans: &mut Vec<Plan>) -> Option<usize> {
-        let walk = self.walks;
+        let (walk, most) = (self.walks, self.shared.fenced.store().storage.max_names());
         let batch = match self.slots[*ids.first()?].mark(walk) {
-            _ if H::MIXED => 0,
+            _ if H::MIXED && most > 1 => 0,
             Mark::Taken(batch) if plans[batch].slots == ids => batch,
             _ => plans.len(),
         };
@@ -145,8 +145,9 @@ impl<DB: Database, H: Handler<DB, E>, E: From<Error> + Send + 'static> Scheduler
             plans.push(Plan::default());
         }
         let plan = &mut plans[batch];
+        // A request with too many names of its own runs alone, and the store tells it why not.
         if plan.requests >= self.shared.settings.max_batch
-            || plan.slots.len() + new.len() > Name::MAX_PER_CALL
+            || (plan.requests > 0 && plan.slots.len() + new.len() > most)
         {
             return None;
         }

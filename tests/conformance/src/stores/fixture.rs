@@ -1,5 +1,5 @@
 use async_trait::async_trait;
-use fenced_store::{Database, Result, Store};
+use fenced_store::{Database, Name, Namespace, Result, Store};
 
 /// What a [`Case`](super::Case) asks of a store.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -17,6 +17,13 @@ pub trait Fixture: Send + Sync + 'static {
     /// The kind of store.
     type Database: Database;
 
+    /// Whether an open transaction keeps its fences from moving. If not, it is refused at its reads
+    /// and its commit, and other cases take the place of those about waiting and eviction.
+    const BLOCKS: bool = true;
+
+    /// The most names that one transaction covers.
+    const MAX_NAMES: usize = Name::MAX_PER_CALL;
+
     /// Connects afresh to the same data, as another process would. Allow at least four
     /// transactions at a time.
     async fn store(&self) -> Result<Store<Self::Database>>;
@@ -33,4 +40,15 @@ pub trait Fixture: Send + Sync + 'static {
         key: &str,
         value: i64,
     ) -> Result<()>;
+
+    /// For a store whose data belongs to a lock name: the committed integer under that name, read
+    /// with no lock. The default, `None`, says that every name sees the same data.
+    async fn committed(
+        &self,
+        _namespace: &Namespace,
+        _name: &Name,
+        _key: &str,
+    ) -> Result<Option<i64>> {
+        Ok(None)
+    }
 }

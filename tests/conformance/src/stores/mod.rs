@@ -48,7 +48,8 @@ pub use self::fixture::{Fixture, Needs};
 use self::rig::Rig;
 pub use self::rig::{fails, token};
 
-/// Every case of the suite.
+/// Every case that suits the fixture's [`BLOCKS`](Fixture::BLOCKS) and
+/// [`MAX_NAMES`](Fixture::MAX_NAMES).
 pub fn cases<F: Fixture>() -> impl Iterator<Item = Case<F>> {
     cases::all().into_iter().flatten()
 }

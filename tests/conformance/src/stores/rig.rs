@@ -1,6 +1,6 @@
 //! What the cases have in common.
 
-use std::{fmt::Debug, marker::PhantomData};
+use std::{cell::RefCell, collections::HashMap, fmt::Debug};
 
 use anyhow::{Result, bail, ensure};
 use fenced_store::{Claim, Error, ErrorKind, Fence, Fenced, Store, Token, Transaction};
@@ -27,7 +27,9 @@ pub(super) struct Rig<F: Fixture> {
     pub rival: Store<F::Database>,
     pub service: Memory,
     observer: Token,
-    fixture: PhantomData<F>,
+    /// The token under which each key was last written.
+    writers: RefCell<HashMap<String, Token>>,
+    fixture: F,
 }
 
 impl<F: Fixture> Rig<F> {
@@ -35,7 +37,14 @@ impl<F: Fixture> Rig<F> {
         let (store, rival) = (fixture.store().await?, fixture.store().await?);
         // In a namespace of its own, where pruning and recovery do not meet it.
         let observer = Token::new("observer".parse()?, Name::new("all")?, 1, 1.into())?;
-        Ok(Self { store, rival, service: Memory::new(), observer, fixture: PhantomData })
+        Ok(Self {
+            store,
+            rival,
+            service: Memory::new(),
+            observer,
+            writers: RefCell::default(),
+            fixture,
+        })
     }
 
     pub async fn fenced(&self) -> Result<Fenced<F::Database>> {
@@ -56,6 +65,7 @@ impl<F: Fixture> Rig<F> {
         key: &str,
         value: i64,
     ) -> Result<Transaction<'c, F::Database>, Error> {
+        self.writers.borrow_mut().insert(key.to_owned(), claim.tokens()[0].clone());
         let mut tx = claim.begin().await?;
         F::write(&mut tx, key, value).await.map(|()| tx)
     }
@@ -70,8 +80,24 @@ impl<F: Fixture> Rig<F> {
         self.stage(claim, key, value).await?.commit().await
     }
 
+    /// Checks that a claim gets no transaction: a store that blocks must not even begin one.
+    pub async fn refuses(&self, claim: &mut Claim<F::Database>) -> Result<Error> {
+        match F::BLOCKS {
+            true => fails(ErrorKind::Stale, claim.begin().await),
+            false => fails(ErrorKind::Stale, self.write(claim, "refused", 1).await),
+        }
+    }
+
     pub async fn committed(&self, key: &str) -> Result<i64, Error> {
-        self.read(&mut self.rival.claim(&self.observer).await?, key).await
+        let writer = self.writers.borrow().get(key).cloned();
+        let (namespace, name) = match writer {
+            Some(writer) => (writer.namespace().clone(), writer.name().clone()),
+            None => (Namespace::default(), Name::new(key)?),
+        };
+        match self.fixture.committed(&namespace, &name, key).await? {
+            Some(value) => Ok(value),
+            None => self.read(&mut self.rival.claim(&self.observer).await?, key).await,
+        }
     }
 
     /// Checks a committed value.

@@ -89,7 +89,7 @@ async fn the_highest_of_racing_claims_wins<F: Fixture>(rig: Rig<F>) -> Result<()
     for claim in join_all(stores.zip(&tokens).map(|(store, token)| store.claim(token))).await {
         match claim {
             Ok(mut claim) if claim.tokens()[0] == highest => rig.write(&mut claim, "a", 1).await?,
-            Ok(mut claim) => drop(fails(Stale, claim.begin().await)?),
+            Ok(mut claim) => drop(rig.refuses(&mut claim).await?),
             rejected => drop(fails(Stale, rejected)?),
         }
     }
@@ -109,7 +109,7 @@ async fn revoking_shuts_out_a_token_and_those_before_it<F: Fixture>(rig: Rig<F>)
         rig.rival.revoke(&revoked).await?;
 
         if let Some(mut claim) = claim {
-            fails(Stale, claim.begin().await)?;
+            rig.refuses(&mut claim).await?;
         }
         let error = fails(Stale, rig.store.claim(&revoked).await)?;
         ensure!(error.to_string().contains("revoked"), "{error}");
@@ -132,7 +132,7 @@ async fn large_numbers_are_exact<F: Fixture>(rig: Rig<F>) -> Result<()> {
             let token = token("a", number)?;
             let mut claim = rig.store.claim(&token).await?;
             rig.expect_current(&token).await?;
-            fails(Stale, previous.begin().await)?;
+            rig.refuses(&mut previous).await?;
             fails(Stale, rig.store.claim(previous.tokens()).await)?;
             rig.read(&mut claim, "a").await?;
             previous = claim;

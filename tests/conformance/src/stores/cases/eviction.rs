@@ -15,7 +15,7 @@ use crate::stores::{Fixture, Rig, fails, token};
 
 cases!(
     Nothing: [a_busy_old_holder_cannot_starve_a_claim],
-    Eviction: [
+    Eviction if (F::BLOCKS): [
         a_frozen_holder_is_evicted_and_its_commit_is_stale,
         revoking_evicts,
         eviction_frees_all_the_names_of_its_victim,

@@ -1,14 +1,20 @@
 //! The cases, by subject.
 
 /// Lists a file's cases. Each is an `async fn(Rig<F>) -> Result<()>`, named for the behaviour.
+/// A group with a condition is for the fixtures that meet it.
 macro_rules! cases {
-    ($($needs:ident: [$($case:ident),+ $(,)?]),+ $(,)?) => {
+    ($($needs:ident $(if ($suits:expr))?: [$($case:ident),+ $(,)?]),+ $(,)?) => {
+        #[allow(clippy::vec_init_then_push, reason = "some files have conditions")]
         pub fn cases<F: Fixture>() -> Vec<$crate::stores::Case<F>> {
-            vec![$($($crate::stores::Case {
-                name: stringify!($case),
-                needs: $crate::stores::Needs::$needs,
-                body: |rig| Box::pin($case(rig)),
-            }),+),+]
+            let mut cases = Vec::new();
+            $($(if $suits)? {
+                $(cases.push($crate::stores::Case {
+                    name: stringify!($case),
+                    needs: $crate::stores::Needs::$needs,
+                    body: |rig| Box::pin($case(rig)),
+                });)+
+            })+
+            cases
         }
     };
 }
@@ -16,6 +22,7 @@ macro_rules! cases {
 mod claims;
 mod eviction;
 mod names;
+mod overtaking;
 mod pruning;
 mod reads;
 mod recovery;
@@ -24,12 +31,13 @@ mod transactions;
 
 use super::{Case, Fixture};
 
-pub fn all<F: Fixture>() -> [Vec<Case<F>>; 8] {
+pub fn all<F: Fixture>() -> [Vec<Case<F>>; 9] {
     [
         claims::cases(),
         reads::cases(),
         transactions::cases(),
         eviction::cases(),
+        overtaking::cases(),
         names::cases(),
         sets::cases(),
         recovery::cases(),

@@ -15,7 +15,7 @@ cases!(
         pruning_removes_any_number_of_fences,
         pruning_under_load_revives_nothing_and_costs_nothing,
     ],
-    Eviction: [pruning_passes_over_a_fence_in_use],
+    Eviction if (F::BLOCKS): [pruning_passes_over_a_fence_in_use],
 );
 
 async fn a_pruned_token_stays_out<F: Fixture>(rig: Rig<F>) -> Result<()> {
@@ -28,7 +28,7 @@ async fn a_pruned_token_stays_out<F: Fixture>(rig: Rig<F>) -> Result<()> {
 
     for claim in [&mut old, &mut last] {
         fails(Stale, rig.rival.claim(claim.tokens()).await)?;
-        fails(Stale, claim.begin().await)?;
+        rig.refuses(claim).await?;
     }
     fails(Stale, rig.rival.claim(token("a", 5)?).await)?;
     let fence = rig.rival.fence(fenced.locks().namespace(), "never used").await?;

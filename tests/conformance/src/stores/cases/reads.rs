@@ -5,12 +5,16 @@ use fenced_store::ErrorKind::Stale;
 
 use crate::stores::{Fixture, Rig, fails, token};
 
-cases!(Nothing: [
-    a_read_sees_earlier_holders_and_its_own_commits,
-    one_overtaken_name_refuses_the_read,
-    nothing_is_written_through_a_read,
-    a_stale_claim_stays_stale_when_the_store_forgets_why,
-]);
+cases!(
+    Nothing: [
+        a_read_sees_earlier_holders_and_its_own_commits,
+        nothing_is_written_through_a_read,
+        a_stale_claim_stays_stale_when_the_store_forgets_why,
+    ],
+    Nothing if (F::MAX_NAMES >= 2): [
+        one_overtaken_name_refuses_the_read,
+    ],
+);
 
 async fn a_read_sees_earlier_holders_and_its_own_commits<F: Fixture>(rig: Rig<F>) -> Result<()> {
     rig.write(&mut rig.rival.claim(token("a", 1)?).await?, "a", 1).await?;
@@ -45,11 +49,11 @@ async fn a_stale_claim_stays_stale_when_the_store_forgets_why<F: Fixture>(
     let old = token("a", 1)?;
     let mut claim = rig.store.claim(&old).await?;
     drop(rig.rival.claim(token("a", 2)?).await?);
-    fails(Stale, claim.begin().await)?;
+    rig.refuses(&mut claim).await?;
 
     // The store is back where it was before the successor claimed.
     rig.rival.erase_namespace(old.namespace()).await?;
     drop(rig.rival.claim(&old).await?);
     fails(Stale, claim.read().await)?;
-    fails(Stale, claim.begin().await).map(drop)
+    rig.refuses(&mut claim).await.map(drop)
 }

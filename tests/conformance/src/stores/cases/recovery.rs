@@ -77,7 +77,7 @@ async fn breaking_a_lock_shuts_its_holder_out<F: Fixture>(rig: Rig<F>) -> Result
     let guard = fenced.locks().lock("a").await?;
     let mut claim = fenced.claim(guard.token()).await?;
     ensure!(fenced.break_lock("a").await?.as_ref() == Some(guard.token()));
-    fails(Stale, claim.begin().await)?;
+    rig.refuses(&mut claim).await?;
     fails(Stale, fenced.claim(guard.token()).await)?;
     ensure!(fenced.break_lock("a").await?.is_none());
 
@@ -85,9 +85,9 @@ async fn breaking_a_lock_shuts_its_holder_out<F: Fixture>(rig: Rig<F>) -> Result
     let lapsed = fenced.locks().lock("b").await?;
     let mut claim = fenced.claim(lapsed.token()).await?;
     fenced.locks().break_lock("b").await?;
-    claim.begin().await?.rollback().await?;
+    rig.read(&mut claim, "b").await?;
     ensure!(fenced.break_lock("b").await?.is_none());
-    fails(Stale, claim.begin().await)?;
+    rig.refuses(&mut claim).await?;
     Ok(())
 }
 

@@ -12,7 +12,7 @@ use crate::stores::{Fixture, Rig, fails, token};
 
 cases!(
     Nothing: [overlapping_sets_of_new_names_leave_the_highest_tokens],
-    Eviction: [
+    Eviction if (F::BLOCKS): [
         each_fence_of_a_large_set_has_its_own_fate,
         wanting_one_name_evicts_its_holder_of_many_and_no_other,
     ],

@@ -13,15 +13,21 @@ use tokio::time::timeout;
 
 use crate::stores::{Fixture, Rig, fails, token};
 
-cases!(Nothing: [
-    only_a_commit_writes,
-    every_isolation_level_sees_the_last_holder_and_rejects_it,
-    a_claim_waits_for_an_open_transaction_and_sees_its_write,
-    one_overtaken_name_makes_a_whole_claim_stale,
-    overlapping_sets_of_names_lose_no_update,
-    run_can_be_spawned_and_can_borrow,
-    failed_work_is_rolled_back_and_not_repeated,
-]);
+cases!(
+    Nothing: [
+        only_a_commit_writes,
+        every_isolation_level_sees_the_last_holder_and_rejects_it,
+        run_can_be_spawned_and_can_borrow,
+        failed_work_is_rolled_back_and_not_repeated,
+    ],
+    Nothing if (F::BLOCKS): [
+        a_claim_waits_for_an_open_transaction_and_sees_its_write,
+    ],
+    Nothing if (F::MAX_NAMES >= 3): [
+        one_overtaken_name_makes_a_whole_claim_stale,
+        overlapping_sets_of_names_lose_no_update,
+    ],
+);
 
 async fn only_a_commit_writes<F: Fixture>(rig: Rig<F>) -> Result<()> {
     let mut claim = rig.store.claim(token("a", 1)?).await?;
@@ -44,7 +50,10 @@ async fn every_isolation_level_sees_the_last_holder_and_rejects_it<F: Fixture>(
     for (number, level) in (2..).zip(levels) {
         rig.write(&mut previous, "a", number).await?;
         let mut claim = rig.rival.claim(token("a", number)?).await?;
-        fails(Stale, previous.begin_with(level).await)?;
+        match previous.begin_with(level).await {
+            Ok(tx) if !F::BLOCKS => fails(Stale, tx.commit().await)?,
+            begun => fails(Stale, begun)?,
+        };
         let mut tx = claim.begin_with(level).await?;
         ensure!(F::read(&mut tx, "a").await? == number);
         F::write(&mut tx, "a", -number).await?;
