@@ -43,7 +43,8 @@
 //! | Feature | Adds |
 //! |---|---|
 //! | `postgres`, `mysql`, `sqlite` | That database, as a store and as a lock service, and `sqlx` |
-//! | `etcd`, `redis`, `zookeeper` | That lock service |
+//! | `etcd`, `redis` | That server, as a lock service and as a store: `EtcdDb`, `RedisDb` |
+//! | `zookeeper` | That lock service |
 //! | `tower`, `axum` | The `layer` module, and its extractor |
 
 mod admin;
@@ -54,6 +55,8 @@ mod buffered;
 mod claim;
 #[cfg(feature = "postgres")]
 pub mod driver;
+#[cfg(feature = "etcd")]
+mod etcd_db;
 mod fenced;
 mod held;
 mod job;
@@ -62,6 +65,8 @@ mod journal;
 pub mod layer;
 mod memory;
 mod read;
+#[cfg(feature = "redis")]
+mod redis_db;
 mod retry;
 #[cfg(any(feature = "mysql", feature = "postgres", feature = "sqlite"))]
 pub mod sql;
@@ -74,6 +79,8 @@ pub use admin::{Admin, Enforcement, Recovery, StoreAdmin};
 pub use any::{AnyConnection, AnyDb};
 pub use batcher::{Batcher, BatcherBuilder, Handler};
 pub use claim::{Claim, Isolation};
+#[cfg(feature = "etcd")]
+pub use etcd_db::{EtcdConnection, EtcdDb};
 pub use fenced::Fenced;
 pub use held::Held;
 pub use job::Job;
@@ -83,6 +90,10 @@ pub use lock_core::{
 };
 pub use memory::{Fault, MemoryConnection, MemoryDb};
 pub use read::Read;
+#[cfg(feature = "redis")]
+pub use redis;
+#[cfg(feature = "redis")]
+pub use redis_db::{RedisConnection, RedisDb};
 pub use retry::{Retry, Retrying, WorkError};
 #[cfg(feature = "sqlx")]
 pub use sqlx;

@@ -52,6 +52,15 @@ mod timeouts;
 mod token;
 pub mod url;
 
+/// What `fenced-store` shares with the back ends. It can change in any release.
+#[doc(hidden)]
+pub mod for_store {
+    #[cfg(feature = "etcd")]
+    pub use crate::backend::etcd::for_store::{EtcdCluster, EtcdMember};
+    #[cfg(feature = "redis")]
+    pub use crate::backend::redis::for_store::{RedisPrimary, RedisState};
+}
+
 pub use admin::{Finding, Holding, LocksAdmin, Severity, Status};
 pub use backend::Holder;
 pub use backend::memory::Memory;

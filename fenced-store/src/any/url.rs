@@ -52,6 +52,16 @@ async fn open(url: &Url, create: bool) -> Result<AnyStorage> {
         Scheme::MySql => return sql::<sqlx::MySql>(url, create).await,
         #[cfg(feature = "sqlite")]
         Scheme::Sqlite => return sql::<sqlx::Sqlite>(url, create).await,
+        #[cfg(feature = "redis")]
+        Scheme::Redis | Scheme::RedisSentinel | Scheme::RedisCluster => {
+            return crate::RedisDb::at(url).await?.into_storage().await.map(erased::storage);
+        }
+        #[cfg(feature = "etcd")]
+        Scheme::Etcd => {
+            return crate::EtcdDb::at(url).await?.into_storage().await.map(erased::storage);
+        }
+        Scheme::Redis | Scheme::RedisSentinel | Scheme::RedisCluster => "redis",
+        Scheme::Etcd => "etcd",
         Scheme::Postgres => "postgres",
         Scheme::MySql => "mysql",
         Scheme::Sqlite => "sqlite",

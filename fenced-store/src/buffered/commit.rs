@@ -8,6 +8,9 @@ const MAX_TRIES: usize = 64;
 
 impl<S: Atomic> Session<S> {
     pub(super) async fn commit(&mut self, id: u64) -> Result<()> {
+        if let Some(refusal) = self.refusal.take() {
+            return Err(refusal);
+        }
         let mut unanswered = None;
         for _ in 0..MAX_TRIES {
             let commit =

@@ -18,6 +18,8 @@
 mod commit;
 mod session;
 mod storage;
+#[cfg(any(feature = "etcd", feature = "redis"))]
+pub(crate) mod text;
 
 use async_trait::async_trait;
 use lock_core::{Finding, Name, Namespace};
@@ -26,7 +28,7 @@ pub(crate) use self::session::Session;
 #[allow(unused_imports, reason = "the stores may be left out of a build")]
 pub(crate) use self::storage::storage;
 use crate::storage::Move;
-use crate::{Database, Fence, Job, Result, Token};
+use crate::{Database, ErrorKind, Fence, Job, Result, Token};
 
 /// What a store keeps for one name. For a name with none, the floor and zeros.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -135,4 +137,20 @@ pub(crate) trait Atomic: Sized + Send + Sync + 'static {
     async fn erase(&self, namespace: &Namespace) -> Result<()>;
 
     async fn check(&self) -> Result<Vec<Finding>>;
+}
+
+/// Sends a request that is safe to repeat, and once more if it fails in passing. A connection can
+/// have died, or lost its primary, at any time since its last use.
+pub(crate) async fn repeated<T, F: Future<Output = Result<T>>>(send: impl Fn() -> F) -> Result<T> {
+    match send().await {
+        Err(error)
+            if matches!(error.kind(), ErrorKind::OutcomeUnknown | ErrorKind::Unavailable) => {}
+        outcome => return outcome,
+    }
+    send().await.map_err(|error| match error.kind() {
+        ErrorKind::OutcomeUnknown => {
+            error.recast(ErrorKind::Unavailable, "the store is unavailable")
+        }
+        _ => error,
+    })
 }

@@ -22,6 +22,8 @@ pub(crate) struct Session<S: Atomic> {
     /// Whether the caller has read anything, and so depends on `commits` staying as they are.
     has_read: bool,
     read_only: bool,
+    /// Why the first write that was refused was.
+    pub(super) refusal: Option<Error>,
     pub(super) journal: Journal,
 }
 
@@ -38,6 +40,7 @@ impl<S: Atomic> Session<S> {
             commits,
             has_read: false,
             read_only: access.read_only,
+            refusal: None,
             journal,
         }
     }
@@ -65,6 +68,12 @@ impl<S: Atomic> Session<S> {
             true => Err(Error::invalid("a guarded read cannot write: begin a transaction")),
             false => Ok(&mut self.buffer),
         }
+    }
+
+    /// Gathers a write. If it is refused so is the commit, or a caller who overlooked the error would
+    /// commit half of what was meant.
+    pub fn write(&mut self, write: impl FnOnce(&mut S::Buffer) -> Result<()>) -> Result<()> {
+        write(self.writing()?).inspect_err(|error| _ = self.refusal.get_or_insert(error.clone()))
     }
 
     /// Asks the store whether the claim is current.

@@ -28,6 +28,8 @@ mod protocol;
 pub(crate) mod redis;
 #[allow(dead_code, reason = "the back ends that use it may be left out of a build")]
 mod retry;
+#[cfg(any(feature = "etcd", feature = "redis"))]
+mod silence;
 #[cfg(any(feature = "mysql", feature = "postgres", feature = "sqlite"))]
 pub(crate) mod sql;
 mod tasks;

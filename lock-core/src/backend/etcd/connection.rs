@@ -17,6 +17,7 @@ use tokio::time::{sleep, timeout};
 
 use super::error::{auth_is_off, classify, hung_up, is_full, wants_login};
 use super::link::{Link, auth_turned_on};
+use super::once;
 use crate::backend::pem::Pem;
 use crate::backend::{LeaseError, LeaseResult, retry};
 use crate::timeouts::SERVER_TIMEOUT;
@@ -35,8 +36,16 @@ const HANG_UPS: usize = 3;
 type Login = Option<(String, String)>;
 
 pub(super) enum Target {
-    Endpoints { endpoints: Vec<String>, options: Box<ConnectOptions>, login: Login, tls: bool },
+    Endpoints { endpoints: Vec<String>, dialling: Box<Dialling> },
     Given(Box<Client>),
+}
+
+pub(super) struct Dialling {
+    options: ConnectOptions,
+    login: Login,
+    tls: Option<TlsOptions>,
+    /// Whether the driver may replace a link's connection by itself.
+    redials: bool,
 }
 
 impl Target {
@@ -53,22 +62,26 @@ impl Target {
             (None, None) => None,
             _ => return Err(Error::invalid("an etcd login needs both a user and a password")),
         };
-        if let Some(files) = url.tls() {
-            options = options.with_tls(tls(Pem::read(files)?));
+        let tls = url.tls().map(Pem::read).transpose()?.map(tls);
+        if let Some(tls) = &tls {
+            options = options.with_tls(tls.clone());
         }
         let endpoints = url.hosts().iter().map(ToString::to_string).collect();
-        Ok(Self::Endpoints {
-            endpoints,
-            options: Box::new(options),
-            login,
-            tls: url.tls().is_some(),
-        })
+        let dialling = Box::new(Dialling { options, login, tls, redials: true });
+        Ok(Self::Endpoints { endpoints, dialling })
+    }
+
+    pub fn without_redialling(mut self) -> Self {
+        if let Self::Endpoints { dialling, .. } = &mut self {
+            dialling.redials = false;
+        }
+        self
     }
 
     /// Finds a member that can read `probe`, which takes a quorum.
     async fn dial(&self, probe: &str, previous: Option<&Link>) -> Result<Link> {
-        let (endpoints, options, login, tls) = match self {
-            Self::Endpoints { endpoints, options, login, tls } => (endpoints, options, login, *tls),
+        let (endpoints, dialling) = match self {
+            Self::Endpoints { endpoints, dialling } => (endpoints, dialling),
             Self::Given(client) => {
                 // The driver may renew a login that has expired, but never one from before a
                 // change of roles.
@@ -78,12 +91,12 @@ impl Target {
                 return Ok(Link::new((**client).clone(), false));
             }
         };
-        let vet_tls = tls && previous.is_none();
+        let vet_tls = dialling.tls.is_some() && previous.is_none();
         let mut attempts = FuturesUnordered::new();
         for (place, endpoint) in (0..).zip(endpoints) {
             attempts.push(async move {
                 sleep(STAGGER * place).await;
-                let reached = in_time(reach(endpoint, options, login, probe, vet_tls)).await;
+                let reached = in_time(reach(endpoint, dialling, probe, vet_tls)).await;
                 reached.map_err(|error| error.context(endpoint))
             });
         }
@@ -109,15 +122,17 @@ async fn in_time<T>(request: impl Future<Output = Result<T>>) -> Result<T> {
 /// driver often loses the verdict. With `vet_tls`, a server that keeps hanging up then has refused.
 async fn reach(
     endpoint: &str,
-    options: &ConnectOptions,
-    login: &Login,
+    Dialling { options, login, tls, redials }: &Dialling,
     probe: &str,
     vet_tls: bool,
 ) -> Result<Link> {
     for _ in 0..HANG_UPS {
         let mut skipped_login = false;
         let attempt = async {
-            let mut client = Client::connect([endpoint], Some(options.clone())).await?;
+            let mut client = match redials {
+                true => Client::connect([endpoint], Some(options.clone())).await?,
+                false => once::connect(endpoint, options, tls.as_ref()).await?,
+            };
             match client.update_user(login.clone()).await {
                 Err(error) if auth_is_off(&error) => skipped_login = true,
                 outcome => outcome?,
@@ -158,7 +173,12 @@ struct Dialer {
 
 impl Connection {
     pub fn new(target: Target, probe: String) -> Self {
-        let may_have_role = !matches!(target, Target::Endpoints { login: None, tls: false, .. });
+        let may_have_role = match &target {
+            Target::Endpoints { dialling, .. } => {
+                dialling.login.is_some() || dialling.tls.is_some()
+            }
+            Target::Given(_) => true,
+        };
         Self { dialer: Arc::new(Mutex::new(Dialer { target, probe, link: None })), may_have_role }
     }
 

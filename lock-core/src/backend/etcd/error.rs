@@ -115,8 +115,12 @@ fn status(error: &etcd_client::Error) -> Option<&Status> {
 
 /// Whether a connection was made, and then broke before the reply.
 pub(super) fn hung_up(error: &etcd_client::Error) -> bool {
-    let Some(status) = status(error) else { return false };
-    status.source().is_some() && !causes(status).any(|cause| cause.is::<ConnectError>())
+    status(error).is_some_and(|status| status.source().is_some()) && !was_not_sent(error)
+}
+
+/// Whether there was no connection to send the request on.
+pub(super) fn was_not_sent(error: &etcd_client::Error) -> bool {
+    status(error).is_some_and(|status| causes(status).any(|cause| cause.is::<ConnectError>()))
 }
 
 /// The error and its innermost cause. Those in between say little more than "transport error".

@@ -2,8 +2,8 @@
 
 use etcd_client::{Compare, CompareOp, GetOptions, Txn, TxnOp};
 
+use super::connection::Connection;
 use super::error::{MAKE_ROOM, is_full};
-use super::keyspace::Keyspace;
 use crate::{ErrorKind, Finding, Result};
 
 /// etcd's default storage quota. Before 3.6 it does not report the real one.
@@ -12,17 +12,20 @@ const DEFAULT_QUOTA: i64 = 2 << 30;
 /// More than a few minutes of heavy use, and at some hundred bytes each well within that quota.
 const LONG_HISTORY: i64 = 1_000_000;
 
-pub(super) async fn check(keyspace: &Keyspace) -> Result<Vec<Finding>> {
-    let (_, revision) = keyspace.issuer().await?;
-    let full = refuses_writes(keyspace).await?;
-    let mut findings = Vec::from_iter(privileges(keyspace).await?);
-    findings.push(compaction(keyspace, revision).await?);
+pub(super) async fn check(
+    connection: &Connection,
+    root: &str,
+    revision: i64,
+) -> Result<Vec<Finding>> {
+    let full = refuses_writes(connection, root).await?;
+    let mut findings = Vec::from_iter(privileges(connection, root).await?);
+    findings.push(compaction(connection, root, revision).await?);
     if full {
-        let detail = "etcd is at its storage quota, and grants no lease and no lock";
+        let detail = "etcd is at its storage quota, and takes no lease, lock or commit";
         let remedy = MAKE_ROOM.replace("REVISION", &revision.to_string());
         findings.push(Finding::problem("storage", detail, remedy));
     }
-    match cluster(keyspace, full).await {
+    match cluster(connection, full).await {
         Ok(more) => findings.extend(more),
         Err(error) if error.kind() == ErrorKind::Invalid => findings.push(Finding::warning(
             "replicas",
@@ -36,14 +39,14 @@ pub(super) async fn check(keyspace: &Keyspace) -> Result<Vec<Finding>> {
 
 /// Has etcd judge `write` without carrying it out: privileges and the quota apply to a branch that
 /// is not taken, too.
-async fn rehearse(keyspace: &Keyspace, write: TxnOp) -> Result<()> {
-    let never = Compare::version(keyspace.layout.root(), CompareOp::Less, 0);
-    keyspace.connection.repeatable(Txn::new().when([never]).and_then([write])).await.map(drop)
+async fn rehearse(connection: &Connection, root: &str, write: TxnOp) -> Result<()> {
+    let never = Compare::version(root, CompareOp::Less, 0);
+    connection.repeatable(Txn::new().when([never]).and_then([write])).await.map(drop)
 }
 
 /// The status would tell as well, but a user who is not root may be refused that.
-async fn refuses_writes(keyspace: &Keyspace) -> Result<bool> {
-    match rehearse(keyspace, TxnOp::put(keyspace.layout.root(), "", None)).await {
+async fn refuses_writes(connection: &Connection, root: &str) -> Result<bool> {
+    match rehearse(connection, root, TxnOp::put(root, "", None)).await {
         Err(error) if is_full(&error) => Ok(true),
         Err(error) if error.kind() != ErrorKind::Invalid => Err(error),
         _ => Ok(false),
@@ -51,10 +54,9 @@ async fn refuses_writes(keyspace: &Keyspace) -> Result<bool> {
 }
 
 /// `None` if etcd is too full to tell.
-async fn privileges(keyspace: &Keyspace) -> Result<Option<Finding>> {
-    let root = keyspace.layout.root();
+async fn privileges(connection: &Connection, root: &str) -> Result<Option<Finding>> {
     let all = etcd_client::DeleteOptions::new().with_prefix().with_prev_key();
-    match rehearse(keyspace, TxnOp::delete(root, Some(all))).await {
+    match rehearse(connection, root, TxnOp::delete(root, Some(all))).await {
         Ok(()) => Ok(Some(Finding::ok("privileges", format!("may read and write {root}")))),
         Err(error) if is_full(&error) => Ok(None),
         Err(error) if error.kind() == ErrorKind::Invalid => Ok(Some(Finding::problem(
@@ -66,26 +68,26 @@ async fn privileges(keyspace: &Keyspace) -> Result<Option<Finding>> {
     }
 }
 
-async fn compaction(keyspace: &Keyspace, revision: i64) -> Result<Finding> {
-    let is_long = keyspace.connection.call(|client| {
+async fn compaction(connection: &Connection, root: &str, revision: i64) -> Result<Finding> {
+    let is_long = connection.call(|client| {
         let (mut kv, old) = (client.kv_client(), revision - LONG_HISTORY);
         let then = GetOptions::new().with_revision(old);
         // Reading a compacted revision is an error.
-        async move { Ok(old > 0 && kv.get(keyspace.layout.issuer(), Some(then)).await.is_ok()) }
+        async move { Ok(old > 0 && kv.get(root, Some(then)).await.is_ok()) }
     });
     Ok(match is_long.await? {
         false => Finding::ok("compaction", format!("under {LONG_HISTORY} revisions are kept")),
         true => Finding::warning(
             "compaction",
-            format!("over {LONG_HISTORY} revisions are kept, and every lock adds to them"),
+            format!("over {LONG_HISTORY} revisions are kept, and every write adds to them"),
             "start etcd with --auto-compaction-mode=periodic --auto-compaction-retention=5m",
         ),
     })
 }
 
 /// Leaves the storage out if it has been reported as `full`.
-async fn cluster(keyspace: &Keyspace, full: bool) -> Result<Vec<Finding>> {
-    let asked = keyspace.connection.call(|client| {
+async fn cluster(connection: &Connection, full: bool) -> Result<Vec<Finding>> {
+    let asked = connection.call(|client| {
         let mut client = client.clone();
         async move { Ok((client.status().await?, client.member_list().await?)) }
     });

@@ -8,11 +8,13 @@ use tokio_util::sync::CancellationToken;
 use super::error::{login_is_outdated, of_lease, wants_login};
 use crate::Error;
 use crate::backend::LeaseError;
+use crate::backend::silence::Silence;
 
 pub(super) struct Link {
     pub client: Client,
     /// Cancelled once the link is no longer trusted. Requests already on it may still finish.
     pub retired: CancellationToken,
+    pub silence: Silence,
     /// The URL has a login, and etcd had no use for it.
     skipped_login: bool,
     login_is_outdated: AtomicBool,
@@ -20,8 +22,8 @@ pub(super) struct Link {
 
 impl Link {
     pub fn new(client: Client, skipped_login: bool) -> Self {
-        let (retired, login_is_outdated) = Default::default();
-        Self { client, retired, skipped_login, login_is_outdated }
+        let (retired, silence, login_is_outdated) = Default::default();
+        Self { client, retired, silence, skipped_login, login_is_outdated }
     }
 
     pub fn login_is_outdated(&self) -> bool {

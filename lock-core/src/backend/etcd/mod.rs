@@ -6,6 +6,7 @@
 mod connection;
 mod error;
 mod exchange;
+pub(crate) mod for_store;
 mod health;
 mod interest;
 mod keys;
@@ -16,6 +17,7 @@ mod leases;
 mod link;
 mod loads;
 mod mirror;
+mod once;
 mod request;
 mod shared;
 mod wanted;
@@ -84,6 +86,7 @@ impl Backend for Etcd {
     }
 
     async fn check(&self) -> Result<Vec<Finding>> {
-        health::check(&self.0).await
+        let (_, revision) = self.0.issuer().await?;
+        health::check(&self.0.connection, self.0.layout.root(), revision).await
     }
 }

@@ -45,7 +45,7 @@ async fn privileges(admin: &Runner) -> Result<Finding> {
 
 /// A script with a `#!` line counts as one that writes, so the server refuses this empty one
 /// whenever it would refuse a lock.
-async fn writes(wire: &mut MultiplexedConnection) -> Result<Finding> {
+pub(super) async fn writes(wire: &mut MultiplexedConnection) -> Result<Finding> {
     let Err(error) = redis::cmd("EVAL").arg(("#!lua\nreturn", 0)).exec_async(wire).await else {
         return Ok(Finding::ok("writes", "the server takes writes"));
     };

@@ -77,7 +77,7 @@ pub(super) fn classify(error: RedisError) -> Error {
         let command = quoted.trim_start_matches(['\'', '`']);
         let command = command.split(|c: char| !c.is_ascii_alphabetic()).next().unwrap_or_default();
         return Error::invalid(format!(
-            "the server does not know the command {command}, which locks need: has it been renamed?"
+            "the server does not know the command {command}, which Fenced needs: has it been renamed?"
         ));
     }
     if let Some(Refusal { cause, remedy, .. }) = Refusal::of(&error) {

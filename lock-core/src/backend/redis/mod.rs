@@ -6,6 +6,7 @@
 
 mod check;
 mod error;
+pub(crate) mod for_store;
 mod lease;
 mod listener;
 mod primary;

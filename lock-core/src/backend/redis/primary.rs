@@ -228,7 +228,7 @@ async fn wait_briefly(wire: &mut MultiplexedConnection, replicas: usize) -> Resu
 pub(super) async fn info(wire: &mut MultiplexedConnection, sections: &[&str]) -> Result<InfoDict> {
     redis::cmd("INFO").arg(sections).query_async(wire).await.map_err(|error| match error.detail() {
         // Older servers take one section at a time.
-        Some("syntax error") => Error::invalid("locks need Redis 7.0 or later"),
+        Some("syntax error") => Error::invalid("Fenced needs Redis 7.0 or later"),
         _ => classify(error),
     })
 }

@@ -43,7 +43,7 @@ impl Listing {
     /// Fails if the server is a replica itself.
     pub fn read(info: &InfoDict) -> Result<Self> {
         if info.get::<String>("role").as_deref() != Some("master") {
-            return Err(Error::unavailable("the server is a replica, and locks need the primary"));
+            return Err(Error::unavailable("the server is a replica, and Fenced needs the primary"));
         }
         let mut listing = Self::default();
         for replica in (0..).map_while(|index| info.get::<String>(&format!("slave{index}"))) {

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 use redis::aio::MultiplexedConnection;
-use redis::{AsyncConnectionConfig, Cmd, FromRedisValue, RedisResult, ToRedisArgs};
+use redis::{AsyncConnectionConfig, Cmd, FromRedisValue, RedisResult, ToRedisArgs, Value};
 
 use super::error::{cause, classify, code};
 use super::primary::{Connection, Primary};
@@ -60,11 +60,7 @@ impl Runner {
         if acknowledged >= replicas {
             return Ok((reply, Ok(())));
         }
-        let shortfall = format!(
-            "{acknowledged} of the {replicas} Redis replicas needed acknowledged the write \
-             within {WAIT_MILLIS} ms"
-        );
-        Ok((reply, Err(Error::unavailable(shortfall))))
+        Ok((reply, Err(shortfall(acknowledged, replicas))))
     }
 
     /// Like [`run_once`](Self::run_once) for a script that is safe to repeat, which it does if the
@@ -125,7 +121,14 @@ impl Drop for DiscardOnDrop<'_> {
     }
 }
 
-/// One round trip for a script and its `WAIT`, or two if the server has forgotten the script.
+pub(super) fn shortfall(acknowledged: usize, replicas: usize) -> Error {
+    Error::unavailable(format!(
+        "{acknowledged} of the {replicas} Redis replicas needed acknowledged the write \
+         within {WAIT_MILLIS} ms"
+    ))
+}
+
+/// Returns a script's reply, and how many replicas have its writes.
 pub(super) async fn evaluate<T: FromRedisValue>(
     wire: &mut MultiplexedConnection,
     keys: &Keys,
@@ -133,24 +136,36 @@ pub(super) async fn evaluate<T: FromRedisValue>(
     args: impl Fn(&mut Cmd),
     replicas: usize,
 ) -> RedisResult<(T, usize)> {
-    let mut cached = true;
-    loop {
+    let command = |cached| {
         let mut command = script.command(keys, cached);
         args(&mut command);
-        let (reply, acknowledged) = if replicas == 0 {
-            (wire.send_packed_command(&command).await?, redis::Value::Int(0))
+        command
+    };
+    let (reply, acknowledged) = send(wire, command, replicas).await?;
+    let reply = redis::from_redis_value(reply.extract_error()?)?;
+    Ok((reply, redis::from_redis_value(acknowledged.extract_error()?)?))
+}
+
+/// One round trip for a script and its `WAIT`, or two if the server has forgotten the script. The
+/// server's errors are left in the two replies.
+pub(super) async fn send(
+    wire: &mut MultiplexedConnection,
+    command: impl Fn(bool) -> Cmd,
+    replicas: usize,
+) -> RedisResult<(Value, Value)> {
+    let mut cached = true;
+    loop {
+        let replies = if replicas == 0 {
+            (wire.send_packed_command(&command(cached)).await?, Value::Int(0))
         } else {
             let mut both = redis::pipe();
-            both.add_command(command).cmd("WAIT").arg(replicas).arg(WAIT_MILLIS);
+            both.add_command(command(cached)).cmd("WAIT").arg(replicas).arg(WAIT_MILLIS);
             let mut replies = wire.send_packed_commands(&both, 0, 2).await?.into_iter();
             (replies.next().unwrap_or_default(), replies.next().unwrap_or_default())
         };
-        match reply.extract_error() {
-            Err(error) if cached && error.code() == Some("NOSCRIPT") => cached = false,
-            reply => {
-                let reply = redis::from_redis_value(reply?)?;
-                return Ok((reply, redis::from_redis_value(acknowledged.extract_error()?)?));
-            }
+        match &replies.0 {
+            Value::ServerError(error) if cached && error.code() == "NOSCRIPT" => cached = false,
+            _ => return Ok(replies),
         }
     }
 }
