@@ -53,6 +53,9 @@ async fn main() -> Result<()> {
     let url = format!("http://{}/documents/plan", listener.local_addr()?);
     tokio::spawn(axum::serve(listener, service(pool, key.clone()).await?).into_future());
 
+    // A build that has the object stores gives reqwest TLS, for which it needs a provider.
+    #[allow(deprecated, reason = "ring builds with a C compiler alone")]
+    let _ = rustls::crypto::ring::default_provider().install_default();
     let client = reqwest::Client::builder().no_proxy().build()?;
     let send = async |method: Method, guard: &Guard, body: &'static str| {
         let request =

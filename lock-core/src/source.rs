@@ -82,6 +82,12 @@ async fn connect(url: &Url, namespace: Namespace, create: bool) -> Result<Arc<dy
         Scheme::Etcd => return crate::backend::etcd::connect(url, namespace).await,
         #[cfg(not(feature = "etcd"))]
         Scheme::Etcd => "etcd",
+
+        Scheme::S3 | Scheme::Gcs | Scheme::Azure | Scheme::File => {
+            return Err(Error::invalid(format!(
+                "{url} can be a store, and cannot hold locks: for locks in a file, use sqlite://PATH"
+            )));
+        }
     };
     let needs = if feature == "etcd" { "install `protoc` and " } else { "" };
     Err(Error::invalid(format!(

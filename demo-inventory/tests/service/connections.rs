@@ -111,7 +111,7 @@ async fn a_crowd_of_connections_leaves_files_for_the_work() -> Result<()> {
 async fn shutdown_lets_a_run_of_the_page_end() -> Result<()> {
     let instance = rig::plain().await?;
     let url = format!("http://{}/experiments/race", instance.address());
-    let run = reqwest::Client::builder().no_proxy().build()?.post(url).json(&race(2000));
+    let run = fenced_tests::http_client().build()?.post(url).json(&race(2000));
     let run = run.send().await?;
     ensure!(instance.stop().await?.success());
     let events = run.text().await?;

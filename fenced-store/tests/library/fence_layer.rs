@@ -74,6 +74,9 @@ async fn send(
     header: Option<HeaderValue>,
     body: &str,
 ) -> (StatusCode, String) {
+    // A build that has the object stores gives reqwest TLS, for which it needs a provider.
+    #[allow(deprecated, reason = "ring builds with a C compiler alone")]
+    let _ = rustls::crypto::ring::default_provider().install_default();
     let client = reqwest::Client::builder().no_proxy().build().unwrap();
     let headers = header.map(|header| (FENCING_TOKEN, header)).into_iter().collect();
     let request = client

@@ -70,12 +70,13 @@ impl Url {
         self.password.as_ref().map(ExposeSecret::expose_secret)
     }
 
-    /// The servers. Empty only for memory, SQLite, and SQL URLs that name no host.
+    /// The servers. Empty only for memory, SQLite, object stores, and SQL URLs that name no host.
     pub fn hosts(&self) -> &[Host] {
         &self.hosts
     }
 
-    /// What follows the hosts, without slashes at either end. For SQLite, the file's whole path.
+    /// What follows the hosts, without slashes at either end. For SQLite or a directory, the
+    /// whole path. For a bucket, its name and the prefix.
     pub fn path(&self) -> &str {
         &self.path
     }
@@ -94,8 +95,18 @@ impl Url {
     ///
     /// Fails on a key that is not in `known`: a misspelt `namespace` or `tls_ca` must not pass.
     pub fn expose_params(&self, known: &[&str]) -> Result<BTreeMap<&str, &str>> {
-        match self.query.iter().find(|param| !known.contains(&param.key())) {
-            Some(param) => Err(param.unknown(known)),
+        self.expose_params_if(|key| known.contains(&key), known)
+    }
+
+    /// Like [`expose_params`](Self::expose_params), for keys that another library knows. The error
+    /// lists `examples`.
+    pub fn expose_params_if(
+        &self,
+        is_known: impl Fn(&str) -> bool,
+        examples: &[&str],
+    ) -> Result<BTreeMap<&str, &str>> {
+        match self.query.iter().find(|param| !is_known(param.key())) {
+            Some(param) => Err(param.unknown(examples)),
             None => Ok(self.query.iter().map(|param| (param.key(), param.expose())).collect()),
         }
     }
@@ -110,7 +121,9 @@ impl Url {
 impl fmt::Display for Url {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let hosts: Vec<_> = self.hosts.iter().map(Host::to_string).collect();
-        let bare = self.path.is_empty() || matches!(self.scheme, Scheme::Memory | Scheme::Sqlite);
+        let bare = self.path.is_empty()
+            || matches!(self.scheme, Scheme::Memory | Scheme::Sqlite)
+            || self.scheme.is_object_store();
         let location = [hosts.join(","), self.path.clone()].join(if bare { "" } else { "/" });
         write!(f, "{}://{}", self.spelling, location.replace(char::is_control, "?"))
     }

@@ -63,6 +63,9 @@ impl Parts {
             (Scheme::Sqlite, file) => file.unwrap_or(rest),
             (_, None) => return Err(scheme::unknown(text)),
             (Scheme::Memory, Some(rest)) => pasted::uncommented(rest),
+            (Scheme::File, Some(rest)) if rest.starts_with('/') => pasted::uncommented(rest),
+            (Scheme::File, _) => return Err(scheme::unknown(text)),
+            (scheme, Some(rest)) if scheme.is_object_store() => bucket(pasted::uncommented(rest))?,
             (_, Some(rest)) => parts.read_authority(pasted::uncommented(rest))?,
         };
         let (path, query) = rest.split_once('?').unwrap_or((rest, ""));
@@ -79,6 +82,7 @@ impl Parts {
                     "the URL's parameters follow a `?`: in its path, write `=` as %3D",
                 ));
             }
+            Scheme::File => decode(path)?,
             _ => decode(path.trim_matches('/'))?,
         };
         parts.query = Query::parse(query)?;
@@ -141,6 +145,7 @@ impl Parts {
                 self.path = self.query.take_filled("dbname").unwrap_or(self.path);
                 libpq::servers(self.hosts, &mut self.query)?.into_iter().unzip()
             }
+            scheme if scheme.is_object_store() => Default::default(),
             scheme => (with_ports(scheme, self.hosts)?, Vec::new()),
         };
         let Self { scheme, spelling, tls, path, mut query, .. } = self;
@@ -176,6 +181,21 @@ impl Parts {
         user.as_deref().map(refuse_stray_password).transpose()?;
         Ok((user.filter(|user| !user.is_empty()), password.filter(|text| !text.is_empty())))
     }
+}
+
+/// Passes `BUCKET/PREFIX?…` on. It is printed, so what may be a login is refused.
+fn bucket(text: &str) -> Result<&str> {
+    let path = text.split('?').next().unwrap_or_default();
+    let name = path.split('/').next().unwrap_or_default();
+    let is_plain = |c: char| c.is_ascii_alphanumeric() || "-._".contains(c);
+    if name.starts_with(char::is_alphanumeric) && name.chars().all(is_plain) && !path.contains('@')
+    {
+        return Ok(text);
+    }
+    Err(Error::invalid(
+        "an object store's URL is SCHEME://BUCKET/PREFIX, with `@` written as %40: \
+         the keys and the endpoint go in the environment, or in parameters after a `?`",
+    ))
 }
 
 fn with_ports(scheme: Scheme, written: Vec<Written>) -> Result<Vec<Host>> {

@@ -28,9 +28,22 @@ pub enum Scheme {
     Etcd,
     /// `zk://`, `zookeeper://`
     ZooKeeper,
+    /// `s3://`, `s3a://`
+    S3,
+    /// `gs://`
+    Gcs,
+    /// `az://`, `azure://`
+    Azure,
+    /// `file://`
+    File,
 }
 
 impl Scheme {
+    /// Whether it is a bucket or a directory, which can be a store and cannot hold locks.
+    pub fn is_object_store(self) -> bool {
+        matches!(self, Self::S3 | Self::Gcs | Self::Azure | Self::File)
+    }
+
     /// The scheme, and whether this lower-case spelling of it asks for TLS.
     pub(super) fn parse(spelling: &str) -> Option<(Self, bool)> {
         let (base, topology) =
@@ -42,6 +55,10 @@ impl Scheme {
             ("mysql" | "mariadb" | "mysql2" | "trilogy", None) => Self::MySql,
             ("etcd" | "etcds", None) => Self::Etcd,
             ("zk" | "zks" | "zookeeper" | "zookeepers", None) => Self::ZooKeeper,
+            ("s3" | "s3a", None) => Self::S3,
+            ("gs", None) => Self::Gcs,
+            ("az" | "azure", None) => Self::Azure,
+            ("file", None) => Self::File,
             ("redis" | "rediss" | "valkey" | "valkeys", _) => match topology {
                 None => Self::Redis,
                 Some("sentinel") => Self::RedisSentinel,
@@ -55,7 +72,7 @@ impl Scheme {
 
     pub(super) fn default_port(self) -> u16 {
         match self {
-            Self::Memory | Self::Sqlite => 0,
+            Self::Memory | Self::Sqlite | Self::S3 | Self::Gcs | Self::Azure | Self::File => 0,
             Self::Postgres => 5432,
             Self::MySql => 3306,
             Self::Redis | Self::RedisCluster => 6379,
@@ -86,16 +103,19 @@ pub(super) fn unknown(text: &str) -> Error {
         "this one is a variable that was not expanded"
     } else if starts(&["http:", "https:"]) {
         "for etcd, write etcd:// for http:// and etcds:// for https://; \
+         a bucket is s3://BUCKET/PREFIX?endpoint=…; \
          other servers need their own protocol's URL, not that of a REST API"
     } else if starts(&["prisma"]) {
         "give the database's direct URL, not that of Prisma's proxy"
     } else if starts(&["file:", "sqlite+", "/", "."]) {
-        "a SQLite file is sqlite://PATH, so an absolute path has three slashes"
+        "a SQLite file is sqlite://PATH, so an absolute path has three slashes, \
+         and a directory of objects is file:///DIR"
     } else {
         "the form is SCHEME://USER:PASSWORD@HOST:PORT/DATABASE"
     };
     Error::invalid(format!(
         "the URL must start with memory://, sqlite://, postgres://, mysql://, redis://, rediss://, \
-         redis+sentinel://, redis+cluster://, etcd://, etcds://, zk:// or zks://; {hint}"
+         redis+sentinel://, redis+cluster://, etcd://, etcds://, zk://, zks://, s3://, gs://, \
+         az:// or file://; {hint}"
     ))
 }

@@ -95,6 +95,25 @@ fn the_usual_other_forms_work() -> Result<()> {
     Ok(())
 }
 
+#[tokio::test]
+async fn an_object_store_is_a_path_that_shows_no_key_and_holds_no_locks() -> Result<()> {
+    for (text, path, shown) in [
+        ("s3://logs/a%20b/?secret_access_key=S3CRET", "logs/a b", "s3://logs/a b"),
+        ("GS://logs?namespace=shop", "logs", "gs://logs"),
+        ("az://logs/a?endpoint=http://h:1/x", "logs/a", "az://logs/a"),
+        ("file:///srv/reports", "/srv/reports", "file:///srv/reports"),
+    ] {
+        let url: Url = text.parse()?;
+        assert_eq!((url.path(), url.to_string().as_str()), (path, shown));
+        let error = Locks::connect(&url).await.unwrap_err();
+        assert!(error.to_string().contains("cannot hold locks"), "{error}");
+    }
+    for text in ["s3://KEY:S3CRET@logs", "s3://KEY:a/S3CRET@logs", "s3://a/S3CRET@logs"] {
+        assert!(!text.parse::<Url>().unwrap_err().to_string().contains("S3CRET"));
+    }
+    Ok(())
+}
+
 #[test]
 fn a_wrong_url_is_refused_with_its_cause() {
     for (text, cause) in [
@@ -106,6 +125,10 @@ fn a_wrong_url_is_refused_with_its_cause() {
         ("zk://host?tls_cert=a.pem", "together"),
         ("postgres://host/db&sslmode=require", "follow a `?`"),
         ("postgres://host/db?sslmode=disable;password=S3CRET", "separated by `&`"),
+        ("s3://", "BUCKET/PREFIX"),
+        ("s3://localhost:9000/bucket", "endpoint"),
+        ("file://relative", "file:///DIR"),
+        ("file:dev.db", "sqlite://PATH"),
         ("memory://shared", "no host"),
         ("memory://?namespace=a.b", "a namespace is"),
         ("memory://?namspace=shop", "namspace"),

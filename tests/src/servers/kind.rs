@@ -6,7 +6,7 @@ use clap::ValueEnum;
 
 use super::recipes;
 
-/// A kind of back end. It prints and parses as the name of its cargo feature.
+/// A kind of back end or store. It prints and parses as the name of its cargo feature.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, ValueEnum)]
 pub enum Kind {
     /// In this process.
@@ -27,10 +27,15 @@ pub enum Kind {
     /// ZooKeeper.
     #[value(name = "zookeeper", alias = "zk")]
     ZooKeeper,
+    /// MinIO, as a store.
+    #[value(alias = "minio")]
+    S3,
+    /// A directory, as a store.
+    File,
 }
 
 impl Kind {
-    /// Every kind.
+    /// Every kind of lock back end.
     pub const ALL: [Self; 7] = [
         Self::Memory,
         Self::Sqlite,
@@ -44,9 +49,12 @@ impl Kind {
     /// The kinds that can also be a guarded store.
     pub const SQL: [Self; 3] = [Self::Sqlite, Self::Postgres, Self::MySql];
 
+    /// The object stores, which hold no locks.
+    pub const OBJECTS: [Self; 2] = [Self::S3, Self::File];
+
     /// Whether there is a server process, and so an address to proxy and something to kill.
     pub fn has_server(self) -> bool {
-        !matches!(self, Self::Memory | Self::Sqlite)
+        !matches!(self, Self::Memory | Self::Sqlite | Self::File)
     }
 
     /// Whether this machine has the programs that it takes to start one.

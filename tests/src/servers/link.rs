@@ -38,7 +38,10 @@ impl Link {
     /// Connects to these addresses instead, such as those of fault proxies.
     pub fn via(mut self, hosts: impl IntoIterator<Item = SocketAddr>) -> Self {
         self.hosts = hosts.into_iter().collect();
-        self
+        match self.hosts.pop_if(|_| self.kind == Kind::S3) {
+            Some(endpoint) => self.param("endpoint", &format!("http://{endpoint}")),
+            None => self,
+        }
     }
 
     /// Replaces the path: a database, a chroot or the name of a primary.

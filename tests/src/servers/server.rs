@@ -7,9 +7,9 @@ use nix::sys::signal::Signal;
 use tokio::{sync::OnceCell, time::timeout};
 
 use super::{
-    Builder, Kind, Link, Sandbox, Tls, USER, certificates,
+    Builder, Kind, Link, PASSWORD, Sandbox, Tls, USER, certificates,
     port::Ports,
-    recipes::{Recipe, Settings},
+    recipes::{BUCKET, Recipe, Settings},
 };
 
 /// Generous, for a JVM on a machine that is busy with other tests.
@@ -21,14 +21,14 @@ pub(super) const PROBE_WITHIN: Duration = Duration::from_secs(5);
 /// Keep apart from other tests with [`Server::database`] or a namespace, and do not stop it.
 /// If the call that is starting it is cancelled, the next one starts afresh.
 pub async fn shared(kind: Kind) -> Result<&'static Server> {
-    static SERVERS: [OnceCell<Server>; Kind::ALL.len()] =
-        [const { OnceCell::const_new() }; Kind::ALL.len()];
+    const KINDS: usize = Kind::ALL.len() + Kind::OBJECTS.len();
+    static SERVERS: [OnceCell<Server>; KINDS] = [const { OnceCell::const_new() }; KINDS];
     SERVERS[kind as usize].get_or_try_init(|| Server::start(kind)).await
 }
 
 /// A throw-away server. Dropping it ends the process and removes the data.
 ///
-/// Memory and SQLite have a URL but no process: stopping them is an error.
+/// Memory, SQLite and a directory have a URL but no process: stopping them is an error.
 #[derive(Debug)]
 pub struct Server {
     pub(super) options: Builder,
@@ -211,12 +211,20 @@ fn link_to(options: &Builder, address: SocketAddr, sandbox: &Sandbox) -> Result<
         Kind::Redis => ("redis", "rediss", String::new()),
         Kind::Etcd => ("etcd", "etcds", String::new()),
         Kind::ZooKeeper => ("zk", "zks", String::new()),
+        Kind::S3 => ("s3", "s3", format!("{BUCKET}/default")),
+        Kind::File => ("file", "file", sandbox.path("data/default")),
     };
     let scheme = if options.tls == Tls::Off { plain } else { secure }.into();
     let mut link = Link { kind, scheme, login: None, hosts: vec![], path, params: BTreeMap::new() };
     if !kind.has_server() {
         ensure!(!options.login && options.tls == Tls::Off, "{kind} has neither login nor TLS");
         return Ok(link);
+    }
+    if kind == Kind::S3 {
+        ensure!(options.tls == Tls::Off, "{kind} is not set up for TLS");
+        // Always with keys: a client that has none asks the cloud's metadata address for some.
+        let link = link.param("access_key_id", USER).param("secret_access_key", PASSWORD);
+        return Ok(link.param("region", "us-east-1").via([address]));
     }
     if options.login || matches!(kind, Kind::Postgres | Kind::MySql) {
         link = link.login(USER, options.password());

@@ -96,6 +96,8 @@ impl Server {
                 self.execute(&format!("CREATE DATABASE {name}")).await?;
                 self.link().path(&name)
             }
+            Kind::File => self.link().path(&self.sandbox.path(&format!("data/{name}"))),
+            Kind::S3 => Link { path: format!("{}/{name}", super::recipes::BUCKET), ..self.link() },
             _ => self.link().param("namespace", &name),
         })
     }

@@ -19,7 +19,7 @@ impl Client {
     /// A client whose calls give up after 90 s, unless a [`Call::timeout`] says otherwise.
     pub fn new(address: SocketAddr) -> Result<Self> {
         ensure!(address.ip().is_loopback(), "{address} is not on loopback");
-        let http = reqwest::Client::builder().no_proxy().timeout(Duration::from_secs(90));
+        let http = crate::http_client().timeout(Duration::from_secs(90));
         // The service closes an idle connection after 10 s, and a call must not cross that.
         let http = http.pool_idle_timeout(Duration::from_secs(8)).build()?;
         Ok(Self { http, address })

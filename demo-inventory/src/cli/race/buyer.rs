@@ -58,6 +58,9 @@ impl Buyer {
 
     /// Sends it an order. It takes the lock, reads, and waits for [`go`](Self::go).
     pub fn order(&self, sku: &Id) -> Result<Pending> {
+        // A build that has the object stores gives reqwest TLS, for which it needs a provider.
+        #[allow(deprecated, reason = "ring builds with a C compiler alone")]
+        let _ = rustls::crypto::ring::default_provider().install_default();
         let request = (reqwest::Client::builder().no_proxy().build()?)
             .post(format!("{}/orders", self.url))
             .json(&json!({ "items": [{ "sku": sku, "quantity": 1 }] }));

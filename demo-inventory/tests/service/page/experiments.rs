@@ -92,7 +92,7 @@ async fn a_run_leaves_no_item_metric_warning_or_file() -> Result<()> {
 async fn a_fifth_run_is_refused_and_abandoned_runs_are_cleaned_up() -> Result<()> {
     let (instance, directory) = watched().await?;
     let url = format!("http://{}/experiments/race", instance.address());
-    let client = reqwest::Client::builder().no_proxy().build()?;
+    let client = fenced_tests::http_client().build()?;
     let start = || client.post(&url).json(&race(8000)).send();
 
     let running = futures_util::future::try_join_all([start(), start(), start(), start()]).await?;

@@ -28,7 +28,7 @@ impl Server {
 
     /// Fetches `/health` or `/metrics` from this etcd.
     pub async fn etcd_page(&self, path: &str) -> Result<String> {
-        let client = reqwest::Client::builder().no_proxy().build()?;
+        let client = crate::http_client().build()?;
         let url = format!("http://{}{path}", self.ports.admin.address());
         Ok(client.get(url).send().await?.error_for_status()?.text().await?)
     }

@@ -1,6 +1,7 @@
 //! How each server program is set up, started and asked whether it is ready.
 
 mod etcd;
+mod minio;
 mod mysql;
 mod pgbouncer;
 mod postgres;
@@ -18,6 +19,7 @@ use async_trait::async_trait;
 use nix::sys::signal::Signal;
 
 pub(super) use self::{
+    minio::BUCKET,
     mysql::MySql,
     redis::{PRIMARY_NAME, Sentinel},
     zookeeper::ZooKeeper,
@@ -66,12 +68,13 @@ pub(super) trait Recipe: Debug + Send + Sync {
 /// The recipe for a single server, if the kind has one.
 pub(super) fn of(kind: Kind) -> Option<Box<dyn Recipe>> {
     match kind {
-        Kind::Memory | Kind::Sqlite => None,
+        Kind::Memory | Kind::Sqlite | Kind::File => None,
         Kind::Postgres => Some(Box::new(postgres::Postgres)),
         Kind::MySql => Some(Box::new(MySql)),
         Kind::Redis => Some(Box::new(redis::Redis)),
         Kind::Etcd => Some(Box::new(etcd::Etcd)),
         Kind::ZooKeeper => Some(Box::new(ZooKeeper { id: 1 })),
+        Kind::S3 => Some(Box::new(minio::Minio)),
     }
 }
 
