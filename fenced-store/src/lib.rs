@@ -44,6 +44,8 @@
 //! |---|---|
 //! | `postgres`, `mysql`, `sqlite` | That database, as a store and as a lock service, and `sqlx` |
 //! | `etcd`, `redis`, `zookeeper` | That lock service |
+//! | `s3`, `gcs`, `azure`, `file` | That object store: `ObjectDb`, and `object_store` |
+//! | `objects` | The same, for an `ObjectStore` of your own |
 //! | `tower`, `axum` | The `layer` module, and its extractor |
 
 mod admin;
@@ -61,6 +63,8 @@ mod journal;
 #[cfg(feature = "tower")]
 pub mod layer;
 mod memory;
+#[cfg(feature = "objects")]
+mod objects;
 mod read;
 mod retry;
 #[cfg(any(feature = "mysql", feature = "postgres", feature = "sqlite"))]
@@ -82,6 +86,10 @@ pub use lock_core::{
     Namespace, Result, Severity, Token, Url,
 };
 pub use memory::{Fault, MemoryConnection, MemoryDb};
+#[cfg(feature = "objects")]
+pub use object_store;
+#[cfg(feature = "objects")]
+pub use objects::{ObjectConnection, ObjectDb, ObjectSnapshot, ObjectStream};
 pub use read::Read;
 pub use retry::{Retry, Retrying, WorkError};
 #[cfg(feature = "sqlx")]

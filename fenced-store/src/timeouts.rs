@@ -43,6 +43,12 @@ pub(crate) const ENDING_TIMEOUT: Duration = Duration::from_secs(6);
 /// How long an upgrade keeps trying to get between the transactions of running clients.
 pub(crate) const UPGRADE_PATIENCE: Duration = Duration::from_secs(15);
 
+/// How long an object store may take to read or swap a manifest.
+pub(crate) const MANIFEST_TIMEOUT: Duration = Duration::from_secs(8);
+
+/// How long the end of a transaction waits for unused objects to be deleted.
+pub(crate) const DELETE_PATIENCE: Duration = Duration::from_secs(2);
+
 const _: () = {
     let (step, evict_after) = (STEP_TIMEOUT.as_millis(), EVICT_AFTER.as_millis());
     assert!(
@@ -58,5 +64,9 @@ const _: () = {
         "eviction reaches a new primary before the claim gives up"
     );
     assert!(TIDY_TIMEOUT.as_millis() < ENDING_TIMEOUT.as_millis(), "the rollback reports in time");
+    assert!(
+        3 * MANIFEST_TIMEOUT.as_millis() + DELETE_PATIENCE.as_millis() < step,
+        "a commit can read, swap, and read what became of that"
+    );
     assert!(UPGRADE_PATIENCE.as_millis() < step, "the error names the upgrade");
 };

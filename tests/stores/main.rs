@@ -24,6 +24,7 @@ mod hangs;
 mod interleavings;
 mod logs;
 mod moving;
+mod objects;
 mod place;
 mod pools;
 mod processes;
@@ -57,6 +58,7 @@ fn main() -> ExitCode {
     drivers::register(&mut suite);
     early_endings::register(&mut suite);
     entering::register(&mut suite);
+    objects::register(&mut suite);
     protection::register(&mut suite);
     schemas::register(&mut suite);
     conformance::register_pgbouncer(&mut suite);

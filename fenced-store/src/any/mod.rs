@@ -1,7 +1,7 @@
 //! A store whose kind is known at run time alone, as when its URL is a setting.
 
 mod erased;
-mod url;
+pub(crate) mod url;
 
 use std::any::Any;
 use std::fmt;

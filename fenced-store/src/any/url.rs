@@ -52,27 +52,47 @@ async fn open(url: &Url, create: bool) -> Result<AnyStorage> {
         Scheme::MySql => return sql::<sqlx::MySql>(url, create).await,
         #[cfg(feature = "sqlite")]
         Scheme::Sqlite => return sql::<sqlx::Sqlite>(url, create).await,
+        #[cfg(feature = "objects")]
+        scheme if scheme.is_object_store() => {
+            let objects = crate::ObjectDb::from_url(url).map_err(|error| error.context(url))?;
+            return open_at(url, objects, create).await;
+        }
+        Scheme::S3 => "s3",
+        Scheme::Gcs => "gcs",
+        Scheme::Azure => "azure",
+        Scheme::File => "file",
         Scheme::Postgres => "postgres",
         Scheme::MySql => "mysql",
         Scheme::Sqlite => "sqlite",
         _ => {
             return Err(Error::invalid(format!(
-                "{url} cannot be a store: that takes postgres://, mysql:// or sqlite://"
+                "{url} cannot be a store: that takes a SQL database, Redis, etcd or an object store"
             )));
         }
     };
-    Err(Error::invalid(format!(
-        "this build has no {feature} store: build with `--features {feature}`"
-    )))
+    Err(not_built(feature))
+}
+
+pub(crate) fn not_built(feature: &str) -> Error {
+    Error::invalid(format!("this build has no {feature} store: build with `--features {feature}`"))
+}
+
+#[allow(dead_code, reason = "the stores may be left out of a build")]
+async fn open_at(url: &Url, source: impl Source, create: bool) -> Result<AnyStorage> {
+    let storage = match create {
+        true => source.into_storage().await,
+        false => source.into_existing_storage().await,
+    };
+    storage.map(erased::storage).map_err(|error| error.context(url))
 }
 
 #[cfg(any(feature = "mysql", feature = "postgres", feature = "sqlite"))]
 async fn sql<DB: crate::sql::SqlDatabase>(url: &Url, create: bool) -> Result<AnyStorage> {
     // A program may sit idle for hours, and should not take up a connection meanwhile.
     let pool = sqlx::pool::PoolOptions::<DB>::new().idle_timeout(std::time::Duration::from_secs(3));
-    let storage = match create {
-        true => crate::sql::connect(url, pool).await?.into_storage().await,
-        false => crate::sql::connect_existing(url, pool).await?.into_existing_storage().await,
+    let pool = match create {
+        true => crate::sql::connect(url, pool).await?,
+        false => crate::sql::connect_existing(url, pool).await?,
     };
-    storage.map(erased::storage).map_err(|error| error.context(url))
+    open_at(url, pool, create).await
 }

@@ -96,6 +96,11 @@ pub(crate) trait Atomic: Sized + Send + Sync + 'static {
     /// The most names that one read or transaction covers.
     const MAX_NAMES: usize = Name::MAX_PER_CALL;
 
+    /// How many names `tokens` count as, towards that limit.
+    fn count_names(tokens: &[Token]) -> usize {
+        tokens.len()
+    }
+
     /// Starts a read or a transaction. By default a read checks its fences, and a transaction asks
     /// nothing of the store, so that one that only writes takes a single round trip.
     async fn begin(session: &mut Session<Self>) -> Result<()> {

@@ -86,7 +86,12 @@ impl<S: Atomic> Session<S> {
             Err(error) => Err(error),
         };
         self.has_read |= judged.is_ok();
-        judged.inspect_err(|error| self.journal.failed(error))
+        self.noting(judged)
+    }
+
+    /// Passes an outcome on. A retry looks up here why the caller's work failed.
+    pub fn noting<T>(&self, outcome: Result<T>) -> Result<T> {
+        outcome.inspect_err(|error| self.journal.failed(error))
     }
 
     pub(super) async fn has_job(&mut self, job: &Job) -> Result<bool> {

@@ -51,7 +51,7 @@ impl<S: Atomic> Storage<S::Database> for Buffered<S> {
 
     /// Every transaction is serializable, whatever it asks for.
     async fn enter(&self, access: Access<'_>) -> Result<Option<Box<dyn Open<S::Database>>>> {
-        let (count, most) = (access.tokens.len(), S::MAX_NAMES);
+        let (count, most) = (S::count_names(access.tokens), S::MAX_NAMES);
         if !(1..=most).contains(&count) {
             return Err(Error::invalid(format!(
                 "the claim has {count} lock names, and a read or a transaction on this kind of \

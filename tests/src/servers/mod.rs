@@ -30,6 +30,7 @@ mod certificates;
 mod group;
 mod kind;
 mod link;
+mod objects;
 mod pair;
 mod port;
 mod programs;

@@ -24,6 +24,9 @@ pub trait Fixture: Send + Sync + 'static {
     /// The most names that one transaction covers.
     const MAX_NAMES: usize = Name::MAX_PER_CALL;
 
+    /// Whether pruning removes fences, and leaves a floor. If not, it revokes each where it is.
+    const HAS_FLOOR: bool = true;
+
     /// Connects afresh to the same data, as another process would. Allow at least four
     /// transactions at a time.
     async fn store(&self) -> Result<Store<Self::Database>>;

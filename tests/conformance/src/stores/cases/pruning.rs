@@ -32,7 +32,8 @@ async fn a_pruned_token_stays_out<F: Fixture>(rig: Rig<F>) -> Result<()> {
     }
     fails(Stale, rig.rival.claim(token("a", 5)?).await)?;
     let fence = rig.rival.fence(fenced.locks().namespace(), "never used").await?;
-    ensure!(fence == Fence { number: 5, grant: None }, "{fence:?}");
+    let number = if F::HAS_FLOOR { 5 } else { 0 };
+    ensure!(fence == Fence { number, grant: None }, "{fence:?}");
     Ok(fenced.run("a", async |claim| rig.write(claim, "a", 1).await).await?)
 }
 

@@ -54,7 +54,8 @@ async fn recovery_passes_the_prune_floor<F: Fixture>(rig: Rig<F>) -> Result<()> 
     ensure!(fenced.prune().await? == 1);
     rig.service.rewind(50);
 
-    let write = async || fenced.run("new", async |claim| rig.write(claim, "a", 2).await).await;
+    let name = if F::HAS_FLOOR { "new" } else { "old" };
+    let write = async || fenced.run(name, async |claim| rig.write(claim, "a", 2).await).await;
     fails(Regressed, write().await)?;
     ensure!(fenced.recover().await?.fence > 100);
     Ok(write().await?)
