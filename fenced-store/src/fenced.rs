@@ -2,7 +2,7 @@ use std::fmt;
 use std::time::Duration;
 
 use futures_util::FutureExt;
-use lock_core::{Locks, Name};
+use lock_core::{GuardSet, Locks, Name};
 
 use crate::store::Rejection;
 use crate::{Admin, Claim, Database, Error, Held, Result, Retry, Retrying, Store, Token};
@@ -27,9 +27,9 @@ impl<DB: Database> Fenced<DB> {
         Self { locks, store, wait: None }
     }
 
-    /// Makes [`lock`](Self::lock), [`lock_all`](Self::lock_all) and [`run`](Self::run) fail as
-    /// [`Busy`](crate::ErrorKind::Busy) once they have waited this long for their locks. By default
-    /// they wait without limit.
+    /// Makes [`lock`](Self::lock), [`lock_all`](Self::lock_all), [`run`](Self::run) and the calls
+    /// of its recipes fail as [`Busy`](crate::ErrorKind::Busy) once they have waited this long for
+    /// their locks. By default they wait without limit.
     #[must_use]
     pub fn wait_at_most(mut self, wait: Duration) -> Self {
         self.wait = Some(wait);
@@ -102,6 +102,10 @@ impl<DB: Database> Fenced<DB> {
             Some(wait) => self.locks.lock_all_timeout(names?, wait).await?,
             None => self.locks.lock_all(names?).await?,
         };
+        self.claim_locked(guards).await
+    }
+
+    pub(crate) async fn claim_locked(&self, guards: GuardSet) -> Result<Held<DB>> {
         let mut claim = self.claim(guards.tokens()).await?;
         claim.loss = Some(guards.lost().boxed().shared());
         Ok(Held { guards, claim })

@@ -32,6 +32,7 @@
 //! |---|---|
 //! | start again when that is safe | [`Fenced::retrying`] |
 //! | keep a lock beyond one call | [`Fenced::lock`], which gives a [`Held`] |
+//! | elect a leader, or admit several holders | [`Election`], [`Semaphore`], [`RwLock`] |
 //! | serve a hot name, many requests at a time | [`Batcher`] |
 //! | take the kind of store from a setting | [`AnyDb`] |
 //! | use another Postgres driver than sqlx | the `driver` module |
@@ -60,6 +61,7 @@ mod journal;
 pub mod layer;
 mod memory;
 mod read;
+mod recipes;
 mod retry;
 #[cfg(any(feature = "mysql", feature = "postgres", feature = "sqlite"))]
 pub mod sql;
@@ -76,11 +78,12 @@ pub use fenced::Fenced;
 pub use held::Held;
 pub use job::Job;
 pub use lock_core::{
-    self, Error, ErrorKind, Finding, GrantId, Guard, GuardSet, Locks, LocksAdmin, Memory, Name,
+    self, Changes, Error, ErrorKind, Finding, GrantId, Guard, GuardSet, Leader, Locks, LocksAdmin, Memory, Name,
     Namespace, Result, Severity, Token, Url,
 };
 pub use memory::{Fault, MemoryConnection, MemoryDb};
 pub use read::Read;
+pub use recipes::{Election, RwLock, Semaphore};
 pub use retry::{Retry, Retrying, WorkError};
 #[cfg(feature = "sqlx")]
 pub use sqlx;

@@ -103,6 +103,12 @@ impl GuardSet {
     }
 }
 
+impl From<Guard> for GuardSet {
+    fn from(guard: Guard) -> Self {
+        guard.0
+    }
+}
+
 impl fmt::Debug for GuardSet {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("GuardSet").field("tokens", &self.tokens).finish_non_exhaustive()

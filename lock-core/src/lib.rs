@@ -19,6 +19,8 @@
 //! # Ok(()) }
 //! ```
 //!
+//! [`Election`], [`Semaphore`] and [`RwLock`] are built on these locks, and carry tokens too.
+//!
 //! # Back ends
 //!
 //! | Cargo feature | URL |
@@ -44,6 +46,7 @@ mod guard;
 mod locks;
 mod name;
 mod owner;
+mod recipes;
 pub mod runtime;
 mod source;
 #[cfg(feature = "sqlx")]
@@ -52,7 +55,7 @@ mod timeouts;
 mod token;
 pub mod url;
 
-pub use admin::{Finding, Holding, LocksAdmin, Severity, Status};
+pub use admin::{Changes, Finding, Holding, LocksAdmin, Severity, Status};
 pub use backend::Holder;
 pub use backend::memory::Memory;
 pub use builder::Builder;
@@ -61,6 +64,7 @@ pub use guard::{Guard, GuardSet};
 pub use locks::Locks;
 pub use name::{Name, Namespace};
 pub use owner::Owner;
+pub use recipes::{Election, Kind, Leader, Role, RwLock, Semaphore};
 pub use source::Source;
 pub use token::{GrantId, Token};
 pub use url::Url;

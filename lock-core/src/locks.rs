@@ -3,6 +3,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use crate::client::{CallOptions, Client, OnWait, Wait};
+use crate::recipes::part::Part;
 use crate::runtime::Runtime;
 use crate::{Builder, Guard, GuardSet, LocksAdmin, Name, Namespace, Owner, Result, Source, Token};
 
@@ -86,6 +87,7 @@ impl Locks {
         name: &Name,
         on_wait: impl FnOnce() + Send,
     ) -> Result<Guard> {
+        Part::refuse(name)?;
         let (names, on_wait) = (std::slice::from_ref(name), OnWait::new(on_wait));
         let grants = self.client.acquire(names, Wait::Forever, &self.options, on_wait).await?;
         Ok(Guard(GuardSet::new(grants)))
@@ -158,6 +160,11 @@ impl Locks {
         self.client.close().await;
     }
 
+    /// Whether [`close`](Self::close) has been called on this client or a clone.
+    pub fn is_closed(&self) -> bool {
+        self.client.closed.is_cancelled()
+    }
+
     /// The namespace of this client's locks and tokens.
     pub fn namespace(&self) -> &Namespace {
         &self.client.settings.namespace
@@ -183,10 +190,12 @@ impl Locks {
         wait: Wait,
     ) -> impl Future<Output = Result<GuardSet>> + Send {
         let names = Name::sorted(names);
-        async move {
-            let grants = self.client.acquire(&names?, wait, &self.options, OnWait::default()).await;
-            grants.map(GuardSet::new)
-        }
+        async move { self.take(&names?, wait).await }
+    }
+
+    /// Takes `names`, which are sorted and distinct.
+    pub(crate) async fn take(&self, names: &[Name], wait: Wait) -> Result<GuardSet> {
+        self.client.acquire(names, wait, &self.options, OnWait::default()).await.map(GuardSet::new)
     }
 }
 

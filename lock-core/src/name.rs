@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
+use crate::recipes::part::Part;
 use crate::{Error, Result};
 
 /// The name of a lock: 1 to 256 bytes of UTF-8 without NUL, compared and sorted as bytes.
@@ -31,11 +32,12 @@ impl Name {
         Ok(Self(name.into()))
     }
 
-    /// Checks several names and returns them in locking order, without repeats.
+    /// Checks several names and returns them in locking order, without repeats. It refuses the
+    /// [`parts`](Self::parts) of a semaphore or a read-write lock.
     pub fn sorted(names: impl IntoIterator<Item = impl AsRef<str>>) -> Result<Vec<Self>> {
         let names = names.into_iter().take(Self::MAX_PER_CALL + 1);
         let mut names: Vec<_> =
-            names.map(|name| Self::new(name.as_ref())).collect::<Result<_>>()?;
+            names.map(|name| Self::picked(name.as_ref())).collect::<Result<_>>()?;
         if names.is_empty() || names.len() > Self::MAX_PER_CALL {
             return Err(Error::invalid(format!("give 1 to {} lock names", Self::MAX_PER_CALL)));
         }
@@ -127,14 +129,24 @@ macro_rules! checked_string {
                 fmt::Display::fmt(&self.0, f)
             }
         }
-
-        impl fmt::Debug for $type {
-            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-                fmt::Debug::fmt(&self.0, f)
-            }
-        }
     };
 }
 
 checked_string!(Name);
 checked_string!(Namespace);
+
+/// A part of a recipe shows as `"exports" (permit 2)`.
+impl fmt::Debug for Name {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match Part::split(self) {
+            Some((base, part)) => write!(f, "{base:?} ({part})"),
+            None => self.0.fmt(f),
+        }
+    }
+}
+
+impl fmt::Debug for Namespace {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}

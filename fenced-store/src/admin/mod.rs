@@ -1,5 +1,6 @@
 //! Inspection and repair, apart from the calls that serve requests.
 
+mod breaking;
 mod shorthand;
 mod store;
 
@@ -9,7 +10,7 @@ use lock_core::{Finding, Locks, Name};
 
 pub use self::store::{Enforcement, StoreAdmin};
 use crate::store::within;
-use crate::{Database, Result, Store, Token};
+use crate::{Database, Result, Store};
 
 /// Inspection and repair of a lock service and a store together. [`Fenced::admin`] makes one.
 ///
@@ -54,28 +55,6 @@ impl<'a, DB: Database> Admin<'a, DB> {
     pub async fn prune(self) -> Result<u64> {
         let horizon = self.locks.admin().horizon().await?;
         self.store.storage.prune(self.locks.namespace(), horizon).await
-    }
-
-    /// Ends the current grant of `name`, and makes sure that no holder so far can write once this
-    /// returns. That includes one whose lease has lapsed with no successor, whether or not it has
-    /// claimed. Returns the current grant's token, or `None` if the lock was free.
-    ///
-    /// If it fails or is cancelled, the grant may have ended without being revoked: call it again.
-    pub async fn break_lock(self, name: impl AsRef<str>) -> Result<Option<Token>> {
-        let (namespace, name) = (self.locks.namespace(), Name::new(name.as_ref())?);
-        // Both are read first, so that neither can be of a later grant than the one that is ended.
-        let fence = self.store.admin().fence(namespace, &name).await?;
-        // A full server may refuse this, which matters only if no one holds the lock.
-        let issued = self.locks.admin().watermark().await;
-        let token = self.locks.admin().break_lock(&name).await?;
-        // The fence is 5. A is granted 7, freezes before its claim, and its lease lapses. Now no
-        // one knows of 7, except that the issuer has come at least that far.
-        let number = token.as_ref().map_or(issued, |token| Ok(token.number()))?.max(fence.number);
-        if number > 0 {
-            let revoked = self.store.admin().revoke_up_to(namespace, &name, number).await;
-            revoked.map_err(|error| error.context("the grant is over, but is not revoked"))?;
-        }
-        Ok(token)
     }
 
     /// Checks that the issuer is not behind the fences. Cancel-safe.

@@ -65,22 +65,14 @@ impl<DB: Database> StoreAdmin<'_, DB> {
     /// Shuts out `token` and all before it, with no successor needed. An open transaction of
     /// theirs is evicted. A later holder is untouched. If cancelled, it may still take effect.
     pub async fn revoke(self, token: &Token) -> Result<()> {
-        self.revoke_up_to(token.namespace(), token.name(), token.number()).await
+        let revocation = Move::revoking(token.name(), token.number());
+        self.0.settle(token.namespace(), &revocation).await.map(drop)
     }
 
     /// Deletes a namespace's fences and floor. Its old tokens could then claim again, so it is for
     /// a namespace that is retired for good. If cancelled, call it again.
     pub async fn erase_namespace(self, namespace: &Namespace) -> Result<()> {
         self.0.storage.erase(namespace).await
-    }
-
-    pub(super) async fn revoke_up_to(
-        self,
-        namespace: &Namespace,
-        name: &Name,
-        number: i64,
-    ) -> Result<()> {
-        self.0.settle(namespace, &Move::revoking(name, number)).await.map(drop)
     }
 }
 

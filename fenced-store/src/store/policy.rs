@@ -36,7 +36,7 @@ impl<DB: Database> Store<DB> {
     }
 
     /// Like [`settle`](Self::settle) for each, but the fences that are free take one request.
-    pub(super) async fn settle_all(
+    pub(crate) async fn settle_all(
         &self,
         namespace: &Namespace,
         moves: &[Move],

@@ -1,17 +1,21 @@
 //! Inspection and repair, apart from the calls that take locks.
 
+mod changes;
 mod finding;
 mod shorthand;
 mod status;
 
-use std::collections::BTreeMap;
 use std::fmt;
+use std::sync::Arc;
 use std::time::Duration;
 
+pub use self::changes::Changes;
+pub(crate) use self::changes::Watched;
 pub use self::finding::{Finding, Severity};
 pub use self::status::{Holding, Status};
 use crate::backend::{Entry, Scope};
 use crate::client::Client;
+use crate::recipes::part::MARK;
 use crate::timeouts::CALL_TIMEOUT;
 use crate::{Error, Name, Result, Token};
 
@@ -27,40 +31,64 @@ const MAX_FLOOR: i64 = 1 << 62;
 /// only read, so on a [lazy](crate::Builder::lazy) client they work while the server is full.
 #[derive(Clone, Copy)]
 pub struct LocksAdmin<'a> {
-    pub(crate) client: &'a Client,
+    pub(crate) client: &'a Arc<Client>,
 }
 
 impl LocksAdmin<'_> {
-    /// The locks that are held or waited for and whose names start with `prefix`, in byte order.
+    /// The locks, semaphores and read-write locks that are held or waited for and whose names start
+    /// with `prefix`, in byte order.
     pub async fn list(self, prefix: &str) -> Result<Vec<Status>> {
-        let mut locks = BTreeMap::new();
-        for entry in self.inspect(Scope::Prefix(prefix)).await? {
-            locks
-                .entry(entry.name.clone())
-                .or_insert_with_key(|name| Status::free(name.clone()))
-                .add(entry);
-        }
-        Ok(locks.into_values().collect())
+        let mut found = Status::of_all(&self.inspect(Scope::Prefix(prefix)).await?);
+        found.retain(|status| status.name.starts_with(prefix));
+        Ok(found)
     }
 
-    /// The state of one lock.
+    /// The state of one name. If it is in use as several kinds, that of the first.
     pub async fn status(self, name: impl AsRef<str>) -> Result<Status> {
-        let mut status = Status::free(Name::new(name.as_ref())?);
-        for entry in self.inspect(Scope::Name(&status.name)).await? {
-            status.add(entry);
+        let name = Name::picked(name.as_ref())?;
+        // Some servers have to go through all their names to find a recipe's parts.
+        let mut found = Status::of_all(&self.inspect(Scope::Name(&name)).await?);
+        if found.is_empty() {
+            found = Status::of_all(&self.inspect_parts(&name).await?);
         }
-        Ok(status)
+        Ok(found.into_iter().next().unwrap_or(Status::free(name)))
     }
 
-    /// Ends the current grant of `name`, and no later one. Returns its token, or `None` if the
-    /// lock was free.
+    /// The state of one name, once for each [`Kind`](crate::Kind) that it is in use as.
+    pub async fn uses(self, name: impl AsRef<str>) -> Result<Vec<Status>> {
+        Ok(Status::of_all(&self.inspect_as_any_kind(&Name::picked(name.as_ref())?).await?))
+    }
+
+    /// The [`uses`](Self::uses) of one name now, and after each change of holder.
+    pub fn watch(self, name: impl AsRef<str>) -> Changes<Vec<Status>> {
+        let watched = Name::picked(name.as_ref()).map(Watched::Name);
+        Changes::start(self.client, watched, |entries| Ok(Status::of_all(&entries)))
+    }
+
+    /// Ends the current grants of `name`, and no later one: that of a lock, and all of a semaphore
+    /// or a read-write lock. Returns the first one's token, or `None` if there was none. If it
+    /// fails or is cancelled, some may be left.
     ///
-    /// The holder may go on writing until a successor claims. Revoke the token in the store to
+    /// A holder may go on writing until a successor claims. Revoke its token in the store to
     /// stop it at once.
     pub async fn break_lock(self, name: impl AsRef<str>) -> Result<Option<Token>> {
-        let Some(token) = self.current(&Name::new(name.as_ref())?).await? else { return Ok(None) };
-        self.ask(self.client.backend.remove(token.name(), token.grant())).await?;
-        Ok(Some(token))
+        let tokens = self.grants(name).await?;
+        for token in &tokens {
+            self.break_grant(token).await?;
+        }
+        Ok(tokens.into_iter().next())
+    }
+
+    /// The tokens of the current grants of `name`, as any kind. Whoever has them can write as
+    /// their holders.
+    pub async fn grants(self, name: impl AsRef<str>) -> Result<Vec<Token>> {
+        let entries = self.inspect_as_any_kind(&Name::picked(name.as_ref())?).await?;
+        status::granted(&entries).filter_map(|entry| self.token_of(entry)).collect()
+    }
+
+    /// Ends one grant, if it is not over yet.
+    pub async fn break_grant(self, token: &Token) -> Result<()> {
+        self.ask(self.client.backend.remove(token.name(), token.grant())).await.map(drop)
     }
 
     /// How far the issuer has come: no token so far is above this number.
@@ -115,15 +143,33 @@ impl LocksAdmin<'_> {
 
     pub(crate) async fn current(self, name: &Name) -> Result<Option<Token>> {
         let entries = self.inspect(Scope::Name(name)).await?;
-        let holder = entries.into_iter().find(|entry| entry.holds);
-        let namespace = self.client.settings.namespace.clone();
-        holder
-            .and_then(|entry| Some(Token::new(namespace, entry.name, entry.number?, entry.grant)))
-            .transpose()
+        entries.iter().find(|entry| entry.holds).and_then(|it| self.token_of(it)).transpose()
     }
 
-    async fn inspect(self, scope: Scope<'_>) -> Result<Vec<Entry>> {
+    fn token_of(self, entry: &Entry) -> Option<Result<Token>> {
+        let namespace = self.client.settings.namespace.clone();
+        Some(Token::new(namespace, entry.name.clone(), entry.number?, entry.grant))
+    }
+
+    pub(crate) async fn inspect(self, scope: Scope<'_>) -> Result<Vec<Entry>> {
         self.ask(self.client.backend.inspect(scope)).await
+    }
+
+    /// The entries of the semaphore and the read-write lock of this name.
+    pub(crate) async fn inspect_parts(self, name: &str) -> Result<Vec<Entry>> {
+        let mut entries = self.inspect(Scope::Prefix(&format!("{name}{MARK}"))).await?;
+        entries.retain(|entry| entry.name.base() == name);
+        Ok(entries)
+    }
+
+    async fn inspect_as_any_kind(self, name: &Name) -> Result<Vec<Entry>> {
+        let mut entries = self.inspect(Scope::Name(name)).await?;
+        entries.extend(self.inspect_parts(name).await?);
+        Ok(entries)
+    }
+
+    pub(crate) async fn require_labels(self) -> Result<()> {
+        self.ask(self.client.backend.require_labels()).await
     }
 
     async fn ask<T>(self, request: impl Future<Output = Result<T>>) -> Result<T> {

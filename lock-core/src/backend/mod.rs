@@ -86,6 +86,19 @@ pub trait Backend: Send + Sync + 'static {
         self.watermark().await
     }
 
+    /// Calls `changed` once it is listening, and then whenever an entry in `scope` may have come or
+    /// gone. It needs no lease, and fails when it can no longer tell.
+    ///
+    /// The default returns at once, which makes the client poll.
+    async fn watch(&self, _scope: Scope<'_>, _changed: &(dyn Fn() + Sync)) -> Result<()> {
+        Ok(())
+    }
+
+    /// Fails if [`inspect`](Self::inspect) could leave out an entry's own [label](Op::label).
+    async fn require_labels(&self) -> Result<()> {
+        Ok(())
+    }
+
     /// Reports on the server settings and privileges that the locks depend on. The default
     /// has nothing to report.
     async fn check(&self) -> Result<Vec<Finding>> {

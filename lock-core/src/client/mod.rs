@@ -25,5 +25,5 @@ pub(crate) use self::acquire::{OnWait, Wait, busy};
 pub(crate) use self::grant::Grant;
 pub(crate) use self::mutexes::NameMutexes;
 pub(crate) use self::request::within;
-pub(crate) use self::settings::{CallOptions, Settings, check_label};
+pub(crate) use self::settings::{CallOptions, MAX_LABEL, Settings, check_label};
 pub(crate) use self::shared::Client;

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use crate::{Error, Holder, Namespace, Result};
 
-const MAX_LABEL: usize = 256;
+pub(crate) const MAX_LABEL: usize = 256;
 
 /// The same for every call of a client, because they all share one lease.
 #[derive(Clone)]

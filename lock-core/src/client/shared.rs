@@ -29,7 +29,7 @@ pub(crate) struct Client {
     granted_ttl: Mutex<Option<Duration>>,
     /// Lets one unfair waiter per name poll while the others wait.
     pub(super) polling: NameMutexes,
-    pub(super) closed: CancellationToken,
+    pub closed: CancellationToken,
 }
 
 impl Client {

@@ -83,6 +83,10 @@ impl Backend for Etcd {
         self.0.connection.repeatable(Txn::new().and_then([all])).await.map(drop)
     }
 
+    async fn watch(&self, scope: Scope<'_>, changed: &(dyn Fn() + Sync)) -> Result<()> {
+        watch::from_outside(&self.0, scope, changed).await
+    }
+
     async fn check(&self) -> Result<Vec<Finding>> {
         health::check(&self.0).await
     }

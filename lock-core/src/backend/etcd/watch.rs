@@ -1,15 +1,15 @@
-//! A lease's one watch stream. It carries the queues that the client has lately cared about, so a
-//! client that never waits, and asks about few grants, never opens it.
+//! Watches. A lease has one stream, which carries the queues that the client has lately cared
+//! about. So a client that never waits, and asks about few grants, never opens it.
 
 use std::convert::Infallible;
 use std::time::Duration;
 
-use etcd_client::{EventType, WatchOptions, WatchRequestSender, WatchResponse};
+use etcd_client::{EventType, WatchClient, WatchOptions, WatchRequestSender, WatchResponse};
 use tokio::time::sleep;
 
 use super::connection::MAX_REPLY;
 use super::error::{classify, malformed};
-use super::link::Link;
+use super::keyspace::Keyspace;
 use super::mirror::Reach;
 use super::shared::Shared;
 use crate::backend::Scope;
@@ -41,7 +41,7 @@ async fn keep_open(shared: &Shared) {
         while shared.state.lock().interest.reaches().is_empty() {
             shared.interest_changed.notified().await;
         }
-        let Err(error) = follow(shared).await;
+        let Err(error) = on_link(&shared.keyspace, |client| stream(shared, client)).await;
         tracing::debug!(%error, "the etcd watch ended");
         // No watch is resumed: the revisions that it missed may be compacted, or of another past.
         shared.state.lock().mirror.close_all_but(&[]);
@@ -49,17 +49,40 @@ async fn keep_open(shared: &Shared) {
     }
 }
 
-/// Sets no deadline: if the member goes silent, the next renewal retires the link.
-async fn follow(shared: &Shared) -> Result<Infallible> {
-    let link = shared.keyspace.connection.link().await?;
-    let followed = link.retired.run_until_cancelled(stream(shared, &link)).await;
-    followed.unwrap_or_else(|| Err(Error::unavailable("its connection was given up")))
+/// For one who has no lease, and wants to know only that something has changed.
+pub(super) async fn from_outside(
+    keyspace: &Keyspace,
+    scope: Scope<'_>,
+    changed: &(dyn Fn() + Sync),
+) -> Result<()> {
+    let listen = |mut client: WatchClient| async move {
+        let options = WatchOptions::new().with_prefix();
+        let opened = client.watch(keyspace.layout.scope(scope), Some(options)).await;
+        let mut messages = opened.map_err(classify)?;
+        while messages.message().await.map_err(classify)?.is_some_and(|it| !it.canceled()) {
+            changed();
+        }
+        Err(Error::unavailable("etcd ended the watch"))
+    };
+    on_link(keyspace, listen).await
 }
 
-async fn stream(shared: &Shared, link: &Link) -> Result<Infallible> {
-    // A stream keeps the login that it was opened with. A read renews one that has expired.
-    shared.keyspace.issuer().await?;
-    let mut client = link.client.watch_client().max_decoding_message_size(MAX_REPLY);
+/// Sets no deadline: if the member goes silent, the next request retires the link.
+async fn on_link<T, F: Future<Output = Result<T>>>(
+    keyspace: &Keyspace,
+    listen: impl FnOnce(WatchClient) -> F,
+) -> Result<T> {
+    let link = keyspace.connection.link().await?;
+    let listening = async {
+        // A stream keeps the login that it was opened with. A read renews one that has expired.
+        keyspace.issuer().await?;
+        listen(link.client.watch_client().max_decoding_message_size(MAX_REPLY)).await
+    };
+    let ended = link.retired.run_until_cancelled(listening).await;
+    ended.unwrap_or_else(|| Err(Error::unavailable("its connection was given up")))
+}
+
+async fn stream(shared: &Shared, mut client: WatchClient) -> Result<Infallible> {
     // The driver opens no stream without a first watch. This one stays silent, and gets id 0.
     let opened = client.watch(shared.keyspace.layout.root(), None).await;
     let (requests, mut messages) = opened.map_err(classify)?.split();

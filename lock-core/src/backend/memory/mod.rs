@@ -11,7 +11,7 @@ use parking_lot::{MappedMutexGuard, Mutex, MutexGuard};
 
 use self::queues::Queues;
 use super::{Backend, Entry, Lease, LeaseResult, Limits, Op, Reply, Scope, Terms};
-use crate::{Finding, GrantId, Name, Namespace, Result, Source};
+use crate::{Error, Finding, GrantId, Name, Namespace, Result, Source};
 
 /// A lock service inside this process, for unit tests. It runs on tokio's clock, so a paused test
 /// can skip past any lease.
@@ -116,6 +116,14 @@ impl Backend for MemoryBackend {
     async fn erase(&self) -> Result<()> {
         self.service.0.lock().remove(&self.namespace);
         Ok(())
+    }
+
+    async fn watch(&self, _: Scope<'_>, changed: &(dyn Fn() + Sync)) -> Result<()> {
+        let mut changes = self.queues().changes.subscribe();
+        loop {
+            changed();
+            changes.changed().await.map_err(|_| Error::unavailable("the namespace was erased"))?;
+        }
     }
 
     async fn check(&self) -> Result<Vec<Finding>> {

@@ -2,6 +2,7 @@ use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 use std::time::Duration;
 
+use tokio::sync::watch;
 use tokio::time::Instant;
 
 use crate::backend::{Action, Entry, LeaseError, LeaseResult, Op, Reply, Scope, Terms};
@@ -11,6 +12,8 @@ use crate::{GrantId, Name};
 #[derive(Default)]
 pub(super) struct Queues {
     pub issued: i64,
+    /// Told of each change of holder.
+    pub changes: watch::Sender<()>,
     leases: BTreeMap<u128, LeaseState>,
     queues: BTreeMap<Name, VecDeque<Queued>>,
 }
@@ -137,12 +140,14 @@ impl Queues {
     fn promote(&mut self, name: &Name) -> Option<(u128, GrantId, i64)> {
         let Some(head) = self.queues.get_mut(name)?.front_mut() else {
             self.queues.remove(name);
+            self.changes.send_replace(());
             return None;
         };
         if head.number.is_some() {
             return None;
         }
         self.issued += 1;
+        self.changes.send_replace(());
         (head.number, head.since) = (Some(self.issued), Instant::now());
         Some((head.lease, head.grant, self.issued))
     }

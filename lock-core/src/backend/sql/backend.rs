@@ -74,6 +74,14 @@ impl<D: Driver> Backend for Arc<Database<D>> {
         self.query(include_str!("shared/erase.sql"), &[self.namespace()]).await.map(drop)
     }
 
+    async fn require_labels(&self) -> Result<()> {
+        self.connections.ready().await?;
+        if !self.connections.has_labels() {
+            self.connections.look_for_labels().await?;
+        }
+        if self.connections.has_labels() { Ok(()) } else { Err(labels::no_table()) }
+    }
+
     async fn check(&self) -> Result<Vec<Finding>> {
         self.connections.ready().await?;
         let mut findings = Vec::from_iter(self.connections.driver.whereabouts());

@@ -3,7 +3,8 @@
 //! They have a table of their own, which no routine knows of. So clients that know no labels hand
 //! entries on and remove them as ever, and a role without the table can do everything else.
 //!
-//! A label is written, and deleted on release, in the exchange's own message and *before* its ops.
+//! An entry is never seen without its label, which can be a leader's address. So a label is deleted
+//! once its release is answered. It is written in the exchange's own message and *before* its ops.
 //! After them, a MySQL procedure would have committed when the label's statement failed:
 //!
 //! 1. A's `Join` commits, and the insert of its label times out on a row lock.
@@ -41,24 +42,26 @@ impl Labelled {
             rows.push(format!("({grant}, {name}, $1, $2, $now, {label})"));
         }
         // An op that was blocked comes again, and replaces the label of its first try.
-        let changed = |op: &&Op| op.action != Action::Check && self.grants.contains(&op.grant);
-        let changed: Vec<_> = ops.iter().filter(changed).map(|op| op.grant).collect();
-        match (&changed[..], rows.join(", ")) {
-            ([], _) => String::new(),
-            (_, rows) if rows.is_empty() => delete::<D>(&changed),
-            (_, rows) => {
-                format!("{}INSERT INTO fenced_labels VALUES {rows};\n", delete::<D>(&changed))
+        let created = ops.iter().filter(|op| op.new_label().is_some()).map(|op| op.grant);
+        match rows.join(", ") {
+            rows if rows.is_empty() => rows,
+            rows => {
+                let earlier = delete::<D>(&created.collect::<Vec<_>>());
+                format!("{earlier}INSERT INTO fenced_labels VALUES {rows};\n")
             }
         }
     }
 
-    /// Forgets the entries that do not exist after `ops`.
-    pub fn after(&mut self, ops: &[Op], replies: &[Reply]) {
+    /// Forgets the entries that do not exist after `ops`, and returns those that were released.
+    pub fn after(&mut self, ops: &[Op], replies: &[Reply]) -> Vec<GrantId> {
+        let mut released = Vec::new();
         for (op, reply) in ops.iter().zip(replies).filter(|_| self.used) {
-            if matches!(reply, Reply::Absent) || matches!(reply, Reply::Again) && op.creates() {
-                self.grants.remove(&op.grant);
+            let is_gone = matches!(reply, Reply::Absent) || matches!(reply, Reply::Again) && op.creates();
+            if is_gone && self.grants.remove(&op.grant) && op.action == Action::Release {
+                released.push(op.grant);
             }
         }
+        released
     }
 }
 
@@ -73,7 +76,7 @@ fn literal<D: Driver>(bytes: &[u8]) -> String {
 
 pub(super) fn no_table() -> Error {
     Error::invalid(
-        "a call's own label needs the table fenced_labels, which is missing or closed to this \
-         role: apply `fencectl schema --grant ROLE`",
+        "a call's own label, or a leader's value, needs the table fenced_labels, which is missing \
+         or closed to this role: apply `fencectl schema --grant ROLE`",
     )
 }

@@ -66,7 +66,11 @@ impl<D: Driver> SqlLease<D> {
             false => self.reply(op, view, pause(op, view, waiters)),
         };
         let replies: Vec<_> = ops.iter().zip(&views).map(reply).collect();
-        self.labelled.lock().after(ops, &replies);
+        let released = self.labelled.lock().after(ops, &replies);
+        if !released.is_empty() {
+            // The sweep takes what this leaves.
+            drop(self.database.query(&labels::delete::<D>(&released), &[]).await);
+        }
         Ok(replies)
     }
 

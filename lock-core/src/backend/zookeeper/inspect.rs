@@ -2,11 +2,13 @@
 
 use std::time::{Duration, SystemTime};
 
+use zookeeper_client::{AddWatchMode, EventType};
+
 use super::classify;
 use super::layout::{self, Node};
 use super::session::{self, Session};
 use crate::backend::{Entry, Scope};
-use crate::{GrantId, Name, Result};
+use crate::{Error, GrantId, Name, Result};
 
 /// The most paths in one read. Long ones then still fit the megabyte that a server accepts.
 pub(super) const PAGE: usize = 512;
@@ -26,6 +28,29 @@ pub(super) async fn entries(session: &Session, scope: Scope<'_>) -> Result<Vec<E
         }
     }
     Ok(found)
+}
+
+pub(super) async fn watch(
+    session: &Session,
+    scope: Scope<'_>,
+    changed: &(dyn Fn() + Sync),
+) -> Result<()> {
+    let path = match scope {
+        Scope::Name(name) => &session.layout.queue(name),
+        Scope::Prefix(_) => &session.layout.locks,
+    };
+    let watcher = session.client.watch(path, AddWatchMode::PersistentRecursive).await;
+    let mut watcher = watcher.map_err(classify)?;
+    changed();
+    loop {
+        let event = watcher.changed().await;
+        if event.event_type == EventType::Session {
+            return Err(Error::unavailable("the session lost its connection"));
+        }
+        if session.layout.parse_entry(&event.path).is_some_and(|(name, _)| scope.covers(&name)) {
+            changed();
+        }
+    }
 }
 
 /// Those of `held` whose queue has more than its holder. A queue's own node has the count, so a

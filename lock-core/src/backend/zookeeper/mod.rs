@@ -62,11 +62,14 @@ struct ZooKeeper {
     namespace: Namespace,
     /// The session of the newest lease.
     latest: Mutex<Weak<Session>>,
+    /// The newest session without a lease. It lasts for as long as a call, such as a watch, has it.
+    visiting: Mutex<Weak<Session>>,
 }
 
 impl ZooKeeper {
     fn backend(dialer: Dialer, namespace: Namespace) -> Arc<dyn Backend> {
-        Arc::new(Self { dialer: Arc::new(dialer), namespace, latest: Mutex::default() })
+        let (latest, visiting) = Default::default();
+        Arc::new(Self { dialer: Arc::new(dialer), namespace, latest, visiting })
     }
 
     /// Runs `work` on the lease's session if that is connected, or else on one of its own: a wiped
@@ -75,13 +78,26 @@ impl ZooKeeper {
     where
         F: Future<Output = Result<T>>,
     {
-        let latest = self.latest.lock().upgrade();
-        let session = match latest {
-            Some(session) if session.client.state() == zk::SessionState::SyncConnected => session,
-            _ => Session::visit(&self.dialer, &self.namespace, ONE_CALL_SESSION).await?,
+        let session = match connected(&self.latest) {
+            Some(session) => session,
+            None => self.visit().await?,
         };
         work(session).await
     }
+
+    async fn visit(&self) -> Result<Arc<Session>> {
+        if let Some(session) = connected(&self.visiting) {
+            return Ok(session);
+        }
+        let session = Session::visit(&self.dialer, &self.namespace, ONE_CALL_SESSION).await?;
+        *self.visiting.lock() = Arc::downgrade(&session);
+        Ok(session)
+    }
+}
+
+fn connected(session: &Mutex<Weak<Session>>) -> Option<Arc<Session>> {
+    let session = session.lock().upgrade();
+    session.filter(|session| session.client.state() == zk::SessionState::SyncConnected)
 }
 
 #[async_trait]
@@ -111,6 +127,11 @@ impl Backend for ZooKeeper {
 
     async fn erase(&self) -> Result<()> {
         self.on_any_session(|session| async move { session.erase().await }).await
+    }
+
+    /// Not on the lease's session, which has to end with the lease.
+    async fn watch(&self, scope: Scope<'_>, changed: &(dyn Fn() + Sync)) -> Result<()> {
+        inspect::watch(&*self.visit().await?, scope, changed).await
     }
 
     async fn check(&self) -> Result<Vec<Finding>> {

@@ -174,6 +174,14 @@ impl Backend for Tapped<dyn Backend> {
         self.inner.erase().await
     }
 
+    async fn watch(&self, scope: Scope<'_>, changed: &(dyn Fn() + Sync)) -> Result<()> {
+        self.inner.watch(scope, changed).await
+    }
+
+    async fn require_labels(&self) -> Result<()> {
+        self.inner.require_labels().await
+    }
+
     async fn check(&self) -> Result<Vec<Finding>> {
         self.inner.check().await
     }
