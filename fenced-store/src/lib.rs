@@ -32,6 +32,7 @@
 //! |---|---|
 //! | start again when that is safe | [`Fenced::retrying`] |
 //! | keep a lock beyond one call | [`Fenced::lock`], which gives a [`Held`] |
+//! | elect a leader, or admit several holders | [`Election`], [`Semaphore`], [`RwLock`] |
 //! | serve a hot name, many requests at a time | [`Batcher`] |
 //! | take the kind of store from a setting | [`AnyDb`] |
 //! | use another Postgres driver than sqlx | the `driver` module |
@@ -45,6 +46,8 @@
 //! | `postgres`, `mysql`, `sqlite` | That database, as a store and as a lock service, and `sqlx` |
 //! | `etcd`, `redis` | That server, as a lock service and as a store: `EtcdDb`, `RedisDb` |
 //! | `zookeeper` | That lock service |
+//! | `s3`, `gcs`, `azure`, `file` | That object store: `ObjectDb`, and `object_store` |
+//! | `objects` | The same, for an `ObjectStore` of your own |
 //! | `tower`, `axum` | The `layer` module, and its extractor |
 
 mod admin;
@@ -64,7 +67,10 @@ mod journal;
 #[cfg(feature = "tower")]
 pub mod layer;
 mod memory;
+#[cfg(feature = "objects")]
+mod objects;
 mod read;
+mod recipes;
 #[cfg(feature = "redis")]
 mod redis_db;
 mod retry;
@@ -85,11 +91,16 @@ pub use fenced::Fenced;
 pub use held::Held;
 pub use job::Job;
 pub use lock_core::{
-    self, Error, ErrorKind, Finding, GrantId, Guard, GuardSet, Locks, LocksAdmin, Memory, Name,
-    Namespace, Result, Severity, Token, Url,
+    self, Changes, Error, ErrorKind, Finding, GrantId, Guard, GuardSet, Leader, Locks, LocksAdmin,
+    Memory, Name, Namespace, Result, Severity, Token, Url,
 };
 pub use memory::{Fault, MemoryConnection, MemoryDb};
+#[cfg(feature = "objects")]
+pub use object_store;
+#[cfg(feature = "objects")]
+pub use objects::{ObjectConnection, ObjectDb, ObjectSnapshot, ObjectStream};
 pub use read::Read;
+pub use recipes::{Election, RwLock, Semaphore};
 #[cfg(feature = "redis")]
 pub use redis;
 #[cfg(feature = "redis")]
