@@ -22,6 +22,7 @@ mod eviction;
 mod failover;
 mod hangs;
 mod interleavings;
+mod kv;
 mod logs;
 mod moving;
 mod objects;
@@ -58,6 +59,7 @@ fn main() -> ExitCode {
     drivers::register(&mut suite);
     early_endings::register(&mut suite);
     entering::register(&mut suite);
+    kv::register(&mut suite);
     objects::register(&mut suite);
     protection::register(&mut suite);
     schemas::register(&mut suite);
@@ -67,7 +69,7 @@ fn main() -> ExitCode {
 }
 
 fn register<DB: Sql>(suite: &mut Suite) {
-    interleavings::register::<DB>(suite);
+    interleavings::register_sql::<DB>(suite);
     eviction::register::<DB>(suite);
     failover::register::<DB>(suite);
     hangs::register::<DB>(suite);

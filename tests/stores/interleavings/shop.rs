@@ -6,17 +6,16 @@ use std::{
 };
 
 use anyhow::{Context, Result};
-use fenced_store::Store;
+use fenced_conformance::stores::{Fixture, token};
+use fenced_store::{Database, Error, Name, Namespace, Store, Token};
 use fenced_tests::history::{Entry, History, Ledger, Operation, Outcome};
-use futures_util::{FutureExt, TryStreamExt, future::LocalBoxFuture};
-use sqlx::Pool;
+use futures_util::{FutureExt, future::LocalBoxFuture};
 use tokio::{sync::mpsc, time::timeout};
 
 use super::{
     buyer::{Buyer, End, Ready, Step},
     plan::{ITEMS, Order, Plan},
 };
-use crate::place::{Place, Sql, get, set};
 
 const STEP_LIMIT: Duration = Duration::from_secs(15);
 
@@ -32,10 +31,16 @@ pub enum Guard {
     Off,
 }
 
-pub struct Shop<DB: Sql> {
+/// The token that every buyer has in the two controls, so that no fence ever stops one.
+pub fn shared_token(name: &str) -> Result<Token> {
+    Ok(Token::new(Namespace::default(), Name::new(name)?, 1, 1.into())?)
+}
+
+pub struct Shop<F: Fixture> {
     pub guard: Guard,
-    pub pool: Pool<DB>,
-    pub store: Store<DB>,
+    pub store: Store<F::Database>,
+    /// Whether a claim gets past an open transaction.
+    pub overtakes: bool,
     ids: AtomicI64,
 }
 
@@ -69,24 +74,23 @@ impl Paused<'_> {
     }
 }
 
-impl<DB: Sql> Shop<DB> {
-    pub async fn open(place: &Place<DB>, guard: Guard) -> Result<Self> {
-        let sales = "CREATE TABLE sales (item VARCHAR(40), line BIGINT, buyer BIGINT, \
-            amount BIGINT, token BIGINT, PRIMARY KEY (item, line))";
-        place.link.execute(sales).await?;
-        let pool = place.pool(8).await?;
-        let store = Store::new(pool.clone()).await?.evict_after(Duration::from_millis(50));
-        Ok(Self { guard, pool, store, ids: AtomicI64::new(0) })
+impl<F: Fixture> Shop<F> {
+    pub fn new(store: Store<F::Database>, guard: Guard, overtakes: bool) -> Self {
+        let store = store.evict_after(Duration::from_millis(50));
+        Self { guard, store, overtakes, ids: AtomicI64::new(0) }
     }
 
-    pub fn next_id(&self) -> i64 {
+    fn next_id(&self) -> i64 {
         self.ids.fetch_add(1, Relaxed)
     }
 
     pub async fn play(&self, plan: &Plan) -> Result<(History, Vec<End>)> {
-        let names = [(); ITEMS].map(|()| format!("item {}", self.next_id()));
+        let names = [(); ITEMS].map(|()| format!("item{}", self.next_id()));
         for name in &names {
-            set::<DB>(&mut *self.pool.acquire().await?, name, plan.stock).await?;
+            let mut claim = self.store.claim(shared_token(name)?).await?;
+            let mut tx = claim.begin().await?;
+            F::write(&mut tx, name, plan.stock).await?;
+            tx.commit().await?;
         }
         let issuer = AtomicI64::new(100);
         let mut buyers = Vec::new();
@@ -126,7 +130,8 @@ impl<DB: Sql> Shop<DB> {
         names: &[String],
         issuer: &'a AtomicI64,
     ) -> Result<Paused<'a>> {
-        let names: Vec<_> = order.items.iter().map(|&item| names[item].clone()).collect();
+        let items = order.items.iter().take(F::MAX_NAMES);
+        let names: Vec<_> = items.map(|&item| names[item].clone()).collect();
         let (id, (ready, steps)) = (self.next_id(), mpsc::unbounded_channel());
         let operation = Operation {
             id: id.to_string(),
@@ -156,23 +161,28 @@ impl<DB: Sql> Shop<DB> {
     /// Whether `step` would only wait for a buyer that is stopped before `other`.
     fn blocks(&self, other: Option<Step>, step: Step) -> bool {
         let is_open = matches!(other, Some(Step::Write | Step::Commit));
-        match (self.guard, DB::KIND.has_server()) {
-            // The guard gets past an open transaction by itself.
-            (Guard::Fenced, true) => false,
-            (_, true) => step == Step::Write && other == Some(Step::Commit),
-            (_, false) => is_open && step != Step::Lock,
-        }
+        is_open && step != Step::Lock && !(self.guard == Guard::Fenced && self.overtakes)
     }
 
     async fn ledger(&self, name: &str, opening: i64) -> Result<Ledger> {
-        let mut connection = self.pool.acquire().await?;
-        let closing = get::<DB>(&mut connection, name).await?;
-        // A line is numbered while its item's row is locked, so this is the order of commits.
-        let sql =
-            format!("SELECT buyer, amount, token FROM sales WHERE item = '{name}' ORDER BY line");
-        let entry =
-            |row: Vec<i64>| Entry { operation: row[0].to_string(), amount: row[1], token: row[2] };
-        let entries = DB::rows(&mut connection, &sql).map_ok(entry).try_collect().await?;
-        Ok(Ledger { opening, closing, entries })
+        let mut claim = self.store.claim(token(name, i64::MAX)?).await?;
+        let (mut read, mut entries) = (claim.read().await?, Vec::new());
+        for line in 0..F::read(&mut read, &format!("{name}lines")).await? {
+            let sale = F::read(&mut read, &format!("{name}line{line}")).await?;
+            let [buyer, amount, token] = [sale >> 32, (sale >> 16 & 0xffff) - 1, sale & 0xffff];
+            entries.push(Entry { operation: buyer.to_string(), amount, token });
+        }
+        Ok(Ledger { opening, closing: F::read(&mut read, name).await?, entries })
     }
+}
+
+/// Appends to an item's ledger, which is thus in the order of commits. A sale is one integer.
+pub async fn record_sale<F: Fixture>(
+    tx: &mut <F::Database as Database>::Connection,
+    name: &str,
+    [buyer, amount, token]: [i64; 3],
+) -> Result<(), Error> {
+    let line = F::read(tx, &format!("{name}lines")).await?;
+    F::write(tx, &format!("{name}lines"), line + 1).await?;
+    F::write(tx, &format!("{name}line{line}"), buyer << 32 | (amount + 1) << 16 | token).await
 }

@@ -41,6 +41,10 @@ pub fn register(suite: &mut Suite) {
             let run = move || async move { case.run(Bucket::new(kind).await?).await };
             suite.case(format!("{kind}::objects::{name}"), &[kind.into()], run);
         }
+        crate::interleavings::register(suite, kind, move || async move {
+            let bucket = Bucket::new(kind).await?;
+            Ok((bucket.store().await?, bucket))
+        });
     }
     on!(suite, Kind::OBJECTS, [the_last_item_is_sold_once_with_the_guard_and_twice_without]);
     contents::register(suite);
