@@ -1,7 +1,7 @@
 //! Every row of the benchmark, with its goal.
 
 use anyhow::{Result, ensure};
-use fenced_tests::servers::Kind::{self, Etcd, MySql, Postgres, Redis, Sqlite, ZooKeeper};
+use fenced_tests::servers::Kind::{self, Etcd, MySql, Postgres, Redis, S3, Sqlite, ZooKeeper};
 
 use crate::options::Options;
 use crate::peers::Recipe;
@@ -10,7 +10,7 @@ use crate::rig::Rig;
 use crate::shop::{Layout, Way};
 use crate::traffic::Mix;
 use crate::workloads::locking::{self, Shape};
-use crate::workloads::{guard, memory, orders};
+use crate::workloads::{guard, memory, object, orders};
 
 /// Our rate over the peer's for solo, spread and contended.
 const LOCK_TARGETS: [(Kind, [f64; 3]); 4] = [
@@ -60,6 +60,7 @@ enum Work {
     Locks { shape: Shape, ours: Recipe, theirs: Recipe },
     AfterBurst,
     Guard,
+    GuardObject,
     Traffic(Mix, Layout),
     Waiters,
     LockMemory,
@@ -86,6 +87,7 @@ fn all() -> Vec<Case> {
         }
     }
     add("guard", Etcd, target(0.75), Work::Guard);
+    add("guard-object", S3, target(0.9), Work::GuardObject);
     for (name, mix, targets) in TRAFFIC_TARGETS {
         for (instances, ratio) in INSTANCES.into_iter().zip(targets) {
             for backend in BESIDE_POSTGRES {
@@ -186,6 +188,7 @@ impl Case {
             Work::Locks { .. } | Work::AfterBurst | Work::Waiters | Work::LockMemory => {
                 vec![self.backend]
             }
+            Work::GuardObject => vec![S3],
             Work::Traffic(_, layout) => vec![self.backend, layout.store],
             _ => vec![self.backend, Postgres],
         }
@@ -210,6 +213,7 @@ impl Case {
             }
             Work::AfterBurst => locking::after_burst(rig, backend, pace).await,
             Work::Guard => guard::against_unguarded(rig, pace).await,
+            Work::GuardObject => object::against_unguarded(rig, pace).await,
             Work::Traffic(mix, layout) if options.alone => {
                 let line = orders::alone(rig, (mix, layout), &options.traffic, pace).await;
                 return line.map(Measured::Alone);

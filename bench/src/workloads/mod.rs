@@ -3,4 +3,5 @@
 pub mod guard;
 pub mod locking;
 pub mod memory;
+pub mod object;
 pub mod orders;

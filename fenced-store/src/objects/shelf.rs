@@ -33,12 +33,6 @@ pub(super) struct Loaded {
     pub version: Option<UpdateVersion>,
 }
 
-/// `name` without a recipe's tag. A writer and the readers of one read-write lock hold different
-/// locks, and have to meet at the same objects.
-pub(super) fn owner(name: &str) -> &str {
-    name.split_once('\u{1f}').map_or(name, |(owner, _tag)| owner)
-}
-
 /// One of a namespace's folders: `names`, `data` or `jobs`.
 pub(super) fn folder(namespace: &Namespace, kind: &str) -> Path {
     // Some file systems take `Shop` for `shop`.
@@ -54,8 +48,10 @@ fn digest(text: &str) -> String {
 }
 
 impl Shelf {
+    /// A writer and the readers of one read-write lock hold different locks, and have to meet at the
+    /// same objects. So a recipe's locks share the shelf of its name.
     pub fn of(bucket: &Arc<dyn Bucket>, namespace: &Namespace, name: &Name) -> Self {
-        Self { bucket: bucket.clone(), namespace: namespace.clone(), digest: digest(owner(name)) }
+        Self { bucket: bucket.clone(), namespace: namespace.clone(), digest: digest(name.base()) }
     }
 
     /// Every shelf that has a manifest.

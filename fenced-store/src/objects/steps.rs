@@ -31,12 +31,12 @@ impl Objects {
         names: &[&'a Name],
         work: impl Fn(Shelf, &'a str) -> F,
     ) -> Result<Vec<Record>> {
-        let shelves: BTreeMap<_, _> = names.iter().map(|&it| (shelf::owner(it), it)).collect();
+        let shelves: BTreeMap<_, _> = names.iter().map(|&it| (it.base(), it)).collect();
         let start =
-            |(&owner, name): (&&'a str, &&Name)| work(Shelf::of(&self.0, namespace, name), owner);
+            |(&base, name): (&&'a str, &&Name)| work(Shelf::of(&self.0, namespace, name), base);
         let manifests = all(shelves.iter().map(start).collect()).await?;
         let manifests: BTreeMap<_, _> = shelves.into_keys().zip(manifests).collect();
-        Ok(names.iter().map(|name| manifests[shelf::owner(name)].record(name)).collect())
+        Ok(names.iter().map(|name| manifests[name.base()].record(name)).collect())
     }
 
     async fn on_every_shelf<T, F: Future<Output = Result<T>>>(
@@ -61,7 +61,7 @@ impl Atomic for Objects {
     const MAX_NAMES: usize = 1;
 
     fn count_names(tokens: &[Token]) -> usize {
-        tokens.iter().map(|token| shelf::owner(token.name())).collect::<HashSet<_>>().len()
+        tokens.iter().map(|token| token.name().base()).collect::<HashSet<_>>().len()
     }
 
     async fn begin(session: &mut Session<Self>) -> Result<()> {
@@ -96,8 +96,8 @@ impl Atomic for Objects {
     }
 
     async fn advance(&self, namespace: &Namespace, moves: &[Move]) -> Result<Vec<Fence>> {
-        let advance = |shelf: Shelf, owner| async move {
-            let own = || moves.iter().filter(|step| shelf::owner(&step.name) == owner);
+        let advance = |shelf: Shelf, base| async move {
+            let own = || moves.iter().filter(|step| step.name.base() == base);
             Ok(shelf.update(|it| own().filter(|step| it.advance(step)).count()).await?.0)
         };
         let names: Vec<_> = moves.iter().map(|step| &step.name).collect();

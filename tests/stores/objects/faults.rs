@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail, ensure};
 use fenced_conformance::stores::{Fixture, fails, token};
 use fenced_store::ErrorKind::{OutcomeUnknown, Stale};
 use fenced_store::{Claim, ObjectDb, Store, Transaction};
@@ -18,15 +18,12 @@ pub fn register(suite: &mut Suite) {
     on!(
         suite,
         [Kind::S3],
-        [
-            a_commit_whose_reply_is_lost_is_recognised,
-            a_commit_that_cannot_be_settled_is_unknown,
-            a_commit_that_is_given_up_cannot_land_after_the_next_read,
-        ]
+        [a_commit_whose_reply_is_lost_is_recognised, a_commit_that_cannot_be_settled_is_unknown,]
     );
     mocked!(
         suite,
         [
+            a_commit_that_is_given_up_cannot_land_after_the_next_read,
             a_repeated_put_is_recognised_until_the_manifest_forgets_it,
             a_long_pause_ends_as_stale_however_many_commits_it_missed,
         ]
@@ -82,24 +79,24 @@ async fn a_commit_that_cannot_be_settled_is_unknown(bucket: Bucket) -> Result<()
     Ok(put(&mut claim, "a", "3").await?)
 }
 
-async fn a_commit_that_is_given_up_cannot_land_after_the_next_read(bucket: Bucket) -> Result<()> {
-    let (proxy, mut claim) = proxied(&bucket).await?;
-    let tx = deleting(&mut claim).await?;
-    proxy.hold_requests();
-    // The commit has to stay alive: MinIO drops a request whose connection has closed.
-    let mut commit = Box::pin(tx.commit());
-    ensure!(tokio::time::timeout(Duration::from_millis(500), &mut commit).await.is_err());
-    std::mem::forget(commit);
-
-    proxy.pass_others();
-    ensure!(Bucket::read(&mut *claim.read().await?, "a").await? == 1);
-    let before = proxy.traffic();
-    proxy.heal();
-    eventually("the late request is answered", || async {
-        proxy.traffic().RECEIVED > before.RECEIVED
-    })
-    .await?;
-    expect(&bucket.db, "a", &[("a", "1")]).await
+async fn a_commit_that_is_given_up_cannot_land_after_the_next_read() -> Result<()> {
+    // Without the read it does land, and its data has to be there.
+    for reads_first in [true, false] {
+        let mock = Mock::default();
+        let mut claim = Store::new(mock.db()).await?.claim(token("a", 1)?).await?;
+        put(&mut claim, "a", "1").await?;
+        let delayed = mock.delay_next_update();
+        let late = tokio::select! {
+            committed = put(&mut claim, "a", "2") => bail!("it ended with {committed:?}"),
+            late = delayed => late?,
+        };
+        if reads_first {
+            ensure!(Bucket::read(&mut *claim.read().await?, "a").await? == 1);
+        }
+        ensure!(late.await.is_err() == reads_first);
+        expect(&mock.db(), "a", &[("a", if reads_first { "1" } else { "2" })]).await?;
+    }
+    Ok(())
 }
 
 async fn successor_commits(store: Store<ObjectDb>, times: usize) -> Result<()> {

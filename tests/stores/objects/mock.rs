@@ -12,6 +12,7 @@ use fenced_store::object_store::{
 };
 use futures_util::{FutureExt, StreamExt, future::BoxFuture, stream::BoxStream};
 use parking_lot::Mutex;
+use tokio::sync::oneshot;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub enum Conditions {
@@ -25,10 +26,14 @@ pub enum Conditions {
 /// What happens in the middle of a request.
 type Meanwhile = Arc<Mutex<Option<BoxFuture<'static, ()>>>>;
 
+/// A request that arrives when it is awaited.
+type Late = BoxFuture<'static, Result<PutResult>>;
+
 #[derive(Clone, Default)]
 pub struct Mock {
     store: Arc<InMemory>,
     conditions: Conditions,
+    delay: Arc<Mutex<Option<oneshot::Sender<Late>>>>,
     before_repeating: Meanwhile,
     before_listing_data: Meanwhile,
 }
@@ -40,6 +45,13 @@ impl Mock {
 
     pub fn db(&self) -> ObjectDb {
         ObjectDb::new(self.clone(), "some/prefix")
+    }
+
+    /// Leaves the next update unanswered, and hands it over.
+    pub fn delay_next_update(&self) -> oneshot::Receiver<Late> {
+        let (sender, receiver) = oneshot::channel();
+        *self.delay.lock() = Some(sender);
+        receiver
     }
 
     /// Makes the next update twice, as a client does that has lost the reply, with `work` between.
@@ -68,6 +80,12 @@ impl ObjectStore for Mock {
     ) -> Result<PutResult> {
         if self.conditions == Conditions::Atomic {
             let is_update = matches!(options.mode, PutMode::Update(_));
+            let delay = self.delay.lock().take_if(|_| is_update);
+            if let Some(delay) = delay {
+                let (store, path) = (self.store.clone(), path.clone());
+                drop(delay.send(async move { store.put_opts(&path, body, options).await }.boxed()));
+                return std::future::pending().await;
+            }
             let work = self.before_repeating.lock().take_if(|_| is_update);
             if let Some(work) = work {
                 self.store.put_opts(path, body.clone(), options.clone()).await?;

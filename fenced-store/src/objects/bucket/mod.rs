@@ -82,9 +82,7 @@ fn unless_missing<T>(outcome: object_store::Result<T>) -> Result<Option<T>> {
 fn classify(error: object_store::Error) -> Error {
     use object_store::Error as E;
 
-    let causes = std::iter::successors(error.source(), |cause| (*cause).source());
-    let root = causes.clone().last().map(ToString::to_string).unwrap_or_default();
-    let io = causes.filter_map(|cause| cause.downcast_ref::<io::Error>()).last();
+    let root = causes(&error).last().map(ToString::to_string).unwrap_or_default();
     let text = error.to_string();
     // The crate has no variant for these: a wrong region, a malformed request, a refused scheme.
     let is_mistake =
@@ -93,13 +91,21 @@ fn classify(error: object_store::Error) -> Error {
             .any(|words| text.contains(words) && !text.contains("RequestTimeout"));
     let kind = match &error {
         E::Generic { .. } if is_mistake || root.contains("certificate") => ErrorKind::Invalid,
-        E::Generic { .. } => io.map_or(ErrorKind::Unavailable, kind_of),
+        E::Generic { .. } => io_cause(&error).map_or(ErrorKind::Unavailable, kind_of),
         E::AlreadyExists { .. } | E::Precondition { .. } => ErrorKind::Unavailable,
         _ => ErrorKind::Invalid,
     };
     let error = Error::wrap(kind, error);
     // Its message for a failed connection leaves out why.
     if text.contains(&root) { error } else { error.context(root) }
+}
+
+fn causes(error: &object_store::Error) -> impl Iterator<Item = &(dyn std::error::Error + 'static)> {
+    std::iter::successors(error.source(), |cause| (*cause).source())
+}
+
+fn io_cause(error: &object_store::Error) -> Option<&io::Error> {
+    causes(error).filter_map(|cause| cause.downcast_ref()).last()
 }
 
 fn kind_of(error: &io::Error) -> ErrorKind {

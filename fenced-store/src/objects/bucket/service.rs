@@ -1,16 +1,21 @@
 //! Cells on a service that has conditional puts.
 
+use std::io::ErrorKind::{BrokenPipe, ConnectionReset};
 use std::sync::Arc;
+use std::time::Duration;
 
 use async_trait::async_trait;
 use bytes::Bytes;
-use futures_util::{StreamExt, TryStreamExt, stream};
+use futures_util::{FutureExt, StreamExt, TryStreamExt, stream};
+use lock_core::runtime;
 use object_store::path::Path;
 use object_store::prefix::PrefixStore;
 use object_store::{Error as E, ObjectStore, ObjectStoreExt, PutMode, UpdateVersion};
 
-use super::{Bucket, Cell, classify, unless_missing};
+use super::{Bucket, Cell, classify, io_cause, unless_missing};
 use crate::Result;
+
+const RESETS: u32 = 6;
 
 pub(in crate::objects) struct Service(PrefixStore<Arc<dyn ObjectStore>>);
 
@@ -20,7 +25,9 @@ impl Service {
     }
 
     async fn put_if(&self, path: &Path, mode: PutMode, body: Bytes) -> object_store::Result<bool> {
-        match self.0.put_opts(path, body.into(), mode.into()).await {
+        match despite_resets(|| self.0.put_opts(path, body.clone().into(), mode.clone().into()))
+            .await
+        {
             Ok(_) => Ok(true),
             Err(E::AlreadyExists { .. } | E::Precondition { .. }) => Ok(false),
             Err(error) => Err(error),
@@ -53,11 +60,16 @@ impl Bucket for Service {
     }
 
     async fn delete(&self, paths: Vec<Path>) -> Result<()> {
-        let mut deleted = self.0.delete_stream(stream::iter(paths).map(Ok).boxed());
-        while let Some(outcome) = deleted.next().await {
-            unless_missing(outcome)?;
-        }
-        Ok(())
+        let delete = || {
+            let deleted = self.0.delete_stream(stream::iter(paths.clone()).map(Ok).boxed());
+            let failed = deleted.filter_map(|outcome| {
+                std::future::ready(
+                    outcome.err().filter(|error| !matches!(error, E::NotFound { .. })),
+                )
+            });
+            failed.into_future().map(|(error, _)| error.map_or(Ok(()), Err))
+        };
+        despite_resets(delete).await.map_err(classify)
     }
 
     async fn honours_conditions(&self, path: &Path, cell: &Cell) -> Result<bool> {
@@ -75,6 +87,25 @@ impl Bucket for Service {
         }
         Ok(true)
     }
+}
+
+/// Repeats a request that met a closed connection, which the client does for plain puts and gets
+/// alone. MinIO closes one without notice after it has refused a conditional put.
+async fn despite_resets<T, F: Future<Output = object_store::Result<T>>>(
+    request: impl Fn() -> F,
+) -> object_store::Result<T> {
+    let is_reset = |error: &E| {
+        io_cause(error).is_some_and(|it| matches!(it.kind(), BrokenPipe | ConnectionReset))
+    };
+    for failures in 0..RESETS {
+        match request().await {
+            Err(error) if is_reset(&error) => {
+                runtime::tokio().back_off(failures, Duration::MAX).await
+            }
+            outcome => return outcome,
+        }
+    }
+    request().await
 }
 
 /// Another version of the same form, since a service may refuse a malformed one for that reason.
