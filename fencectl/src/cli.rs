@@ -26,10 +26,12 @@ pub enum Command {
     List(inspect::ListArgs),
 
     /// Show who holds one lock and who waits for it
-    #[command(after_help = "Example:\n  fencectl status item/42")]
+    #[command(
+        after_help = "Examples:\n  fencectl status item/42\n  fencectl status relay --watch --json"
+    )]
     Status(inspect::StatusArgs),
 
-    /// End the current grant of a lock, and with --store shut its holder out
+    /// End the current grants of a name, and with --store shut their holders out
     #[command(after_help = "Example:\n  fencectl break billing --store postgres://app@db/shop")]
     Break(repair::BreakArgs),
 

@@ -40,6 +40,19 @@ pub struct OptionalStoreArg {
     store: Option<String>,
 }
 
+#[derive(clap::Args)]
+pub struct StoresArg {
+    /// A store that holds the job's fences; may be repeated
+    #[arg(long, env = "FENCED_STORE", hide_env_values = true, value_name = "URL")]
+    store: Vec<String>,
+}
+
+impl StoresArg {
+    pub fn urls(&self) -> Result<Vec<Url>> {
+        self.store.iter().map(|text| store_url(text)).collect()
+    }
+}
+
 impl StoreArg {
     pub fn url(&self) -> Result<Url> {
         store_url(&self.store)

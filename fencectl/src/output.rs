@@ -3,6 +3,7 @@
 
 use std::fmt::Display;
 use std::io::{self, IsTerminal, Write};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
 use lock_core::Result;
@@ -10,13 +11,23 @@ use tabwriter::TabWriter;
 
 use crate::exit;
 
+static IS_UNREAD: AtomicBool = AtomicBool::new(false);
+
 /// Writes to standard output. A reader that has gone, as `head` does, is no error.
 pub fn print(bytes: impl AsRef<[u8]>) -> Result<()> {
     let mut stdout = io::stdout().lock();
     match stdout.write_all(bytes.as_ref()).and_then(|()| stdout.flush()) {
-        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
+        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => {
+            IS_UNREAD.store(true, Relaxed);
+            Ok(())
+        }
         written => written.map_err(exit::system("cannot write the output")),
     }
+}
+
+/// Whether the reader of standard output has been found to have gone.
+pub fn is_unread() -> bool {
+    IS_UNREAD.load(Relaxed)
 }
 
 /// Prints one line of results.

@@ -1,19 +1,20 @@
 //! `break`, `recover` and `prune`.
 
 use fenced_store::Recovery;
-use lock_core::{Locks, Name, Result, Url};
+use futures_util::future::try_join_all;
+use lock_core::{Locks, Name, Result, Role, Token, Url};
 
-use crate::connect::{LocksArg, OptionalStoreArg, StoreArg, fenced, store_url};
+use crate::connect::{LocksArg, StoreArg, StoresArg, existing_store, fenced, store_url};
 use crate::output;
 
 #[derive(clap::Args)]
 pub struct BreakArgs {
-    /// The lock
+    /// The lock, semaphore or read-write lock
     name: String,
     #[command(flatten)]
     locks: LocksArg,
     #[command(flatten)]
-    store: OptionalStoreArg,
+    stores: StoresArg,
 }
 
 #[derive(clap::Args)]
@@ -35,20 +36,35 @@ pub struct PruneArgs {
 }
 
 pub async fn break_lock(args: BreakArgs) -> Result<()> {
-    let (name, store) = (Name::new(&args.name)?, args.store.url()?);
-    let break_it = async |locks: &Locks| match &store {
-        Some(url) => fenced(locks, url).await?.admin().break_lock(&name).await,
-        None => locks.admin().break_lock(&name).await,
-    };
-    let Some(token) = args.locks.service(store.as_slice())?.with(break_it).await? else {
-        let effect = if store.is_some() { "; no earlier holder can write" } else { "" };
+    let (name, stores) = (Name::new(&args.name)?, args.stores.urls()?);
+    let service = args.locks.service(&stores)?;
+    let mut tokens = service.with(async |locks| end_grants(locks, &name, &stores).await).await?;
+    if tokens.is_empty() {
+        let effect = if stores.is_empty() { "" } else { "; no earlier holder can write" };
         return output::say(format_args!("{name:?} is not held{effect}"));
+    }
+    let effect = match stores.is_empty() {
+        true => "can still write until a successor claims; --store would have revoked it",
+        false => "is revoked",
     };
-    let effect = match store {
-        Some(_) => "is revoked",
-        None => "can still write until a successor claims; --store would have revoked it",
+    if tokens.iter().any(|token| token.name().role() == Role::Writer) {
+        tokens.retain(|token| token.name().role() != Role::Reader);
+    }
+    tokens.iter().try_for_each(|token| {
+        output::say(format_args!("broke {:?}: token {} {effect}", token.name(), token.number()))
+    })
+}
+
+async fn end_grants(locks: &Locks, name: &Name, stores: &[Url]) -> Result<Vec<Token>> {
+    let Some((first, rest)) = stores.split_first() else {
+        let tokens = locks.admin().grants(name).await?;
+        for token in &tokens {
+            locks.admin().break_grant(token).await?;
+        }
+        return Ok(tokens);
     };
-    output::say(format_args!("broke {name:?}: token {} {effect}", token.number()))
+    let others = try_join_all(rest.iter().map(existing_store)).await?;
+    fenced(locks, first).await?.admin().break_across(name, &others).await
 }
 
 pub async fn recover(args: RecoverArgs) -> Result<()> {

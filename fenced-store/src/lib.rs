@@ -78,8 +78,8 @@ pub use fenced::Fenced;
 pub use held::Held;
 pub use job::Job;
 pub use lock_core::{
-    self, Changes, Error, ErrorKind, Finding, GrantId, Guard, GuardSet, Leader, Locks, LocksAdmin, Memory, Name,
-    Namespace, Result, Severity, Token, Url,
+    self, Changes, Error, ErrorKind, Finding, GrantId, Guard, GuardSet, Leader, Locks, LocksAdmin,
+    Memory, Name, Namespace, Result, Severity, Token, Url,
 };
 pub use memory::{Fault, MemoryConnection, MemoryDb};
 pub use read::Read;

@@ -3,12 +3,12 @@
 use std::ffi::OsString;
 use std::io;
 
-use lock_core::Token;
 use nix::errno::Errno;
 use nix::sys::signal::{Signal, kill, killpg};
 use nix::sys::wait::{WaitPidFlag, WaitStatus, waitpid};
 use nix::unistd::Pid;
 
+use super::demand::Environment;
 use super::helpers::{self, Sentinel};
 
 /// How the command ended.
@@ -35,14 +35,14 @@ pub struct Group {
 
 impl Group {
     /// Starts the group. Its leader first stops, and becomes the command when it is continued.
-    pub fn start(command: &[OsString], token: &Token) -> io::Result<Self> {
+    pub fn start(command: &[OsString], environment: &Environment) -> io::Result<Self> {
         // Orphans would go to init, and in a container that may leave them as zombies, which count
         // as members of the group for ever.
         #[cfg(target_os = "linux")]
         nix::sys::prctl::set_child_subreaper(true)?;
 
         let mut sentinel = Sentinel::start()?;
-        let id = helpers::launch(command, token)?;
+        let id = helpers::launch(command, environment)?;
         sentinel.watch(id)?;
         Ok(Self { id, sentinel })
     }

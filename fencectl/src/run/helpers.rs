@@ -9,10 +9,11 @@ use std::io::{self, ErrorKind, PipeWriter, Write};
 use std::os::unix::process::CommandExt;
 use std::process::{Command, Stdio};
 
-use lock_core::{Result, Token};
+use lock_core::Result;
 use nix::sys::signal::{Signal, killpg, raise};
 use nix::unistd::{Pid, getppid};
 
+use super::demand::Environment;
 use super::signals;
 use crate::{exit, output};
 
@@ -72,14 +73,13 @@ fn keep_watch() -> io::Result<u8> {
 
 /// Starts a launcher for `command`, and returns the id of its process and group. It stops itself,
 /// and runs the command once it is continued.
-pub fn launch(command: &[OsString], token: &Token) -> io::Result<Pid> {
-    let launcher = myself(LAUNCHER)?
-        .arg(Pid::this().to_string())
-        .args(command)
-        .env("FENCED_TOKEN", token.to_string())
-        .env("FENCED_NUMBER", token.number().to_string())
-        .env("FENCED_NAME", token.name().as_str())
-        .spawn()?;
+pub fn launch(command: &[OsString], environment: &Environment) -> io::Result<Pid> {
+    let mut launcher = myself(LAUNCHER)?;
+    launcher.arg(Pid::this().to_string()).args(command);
+    for (variable, value) in environment {
+        launcher.env_remove(variable).envs(value.iter().map(|value| (variable, value)));
+    }
+    let launcher = launcher.spawn()?;
     Ok(Pid::from_raw(launcher.id().cast_signed()))
 }
 

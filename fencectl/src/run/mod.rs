@@ -1,5 +1,6 @@
 //! `run`: wait for a lock, claim it, and keep a command running for no longer than it is held.
 
+mod demand;
 mod group;
 pub mod helpers;
 mod queue;
@@ -14,18 +15,19 @@ use std::time::Duration;
 
 use backon::Retryable;
 use fenced_store::{AnyDb, Claim, Job};
-use lock_core::{Error, ErrorKind, Guard, Locks, Name, Result};
+use lock_core::{Error, ErrorKind, Locks, Name, Result};
 use nix::sys::signal::Signal::SIGINT;
 use nix::sys::signal::killpg;
 use nix::unistd::getpgrp;
 use tokio::time::Instant;
 
+use self::demand::{DemandArgs, Guards};
 use self::group::Exit;
 use self::signals::Signals;
 use self::supervisor::{Ending, Loss, Supervisor};
 use self::terminal::Terminal;
 use self::waiting::{Holding, Waiter};
-use crate::connect::{self, LocksArg, OptionalStoreArg};
+use crate::connect::{self, LocksArg, StoresArg};
 use crate::{exit, output};
 
 const MAX_LABEL: usize = 256;
@@ -38,15 +40,15 @@ const RECORD_PATIENCE: Duration = Duration::from_secs(60);
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// The lock
-    name: String,
+    #[command(flatten)]
+    demand: DemandArgs,
     /// The command and its arguments
     #[arg(last = true, required = true)]
     command: Vec<OsString>,
     #[command(flatten)]
     locks: LocksArg,
     #[command(flatten)]
-    store: OptionalStoreArg,
+    stores: StoresArg,
     /// How long the lock outlives this process if it dies or is cut off
     #[arg(long, value_name = "DUR", default_value = "30s", value_parser = humantime::parse_duration)]
     ttl: Duration,
@@ -62,7 +64,7 @@ pub struct Args {
     /// The time between TERM and KILL
     #[arg(long, value_name = "DUR", default_value = "10s", value_parser = humantime::parse_duration)]
     grace: Duration,
-    /// Record success in the store, and skip the command if this lock has such a record for KEY
+    /// Record success in the first store, and skip the command if this lock has such a record for KEY
     #[arg(long, value_name = "KEY", requires = "store")]
     once: Option<String>,
     /// What `list` shows beside this process [default: the command's name]
@@ -99,13 +101,12 @@ pub async fn run(args: Args) -> Result<u8> {
 }
 
 async fn run_locked(args: &Args) -> Result<Exit> {
-    let store = args.store.url()?;
-    let name = Name::new(&args.name)?;
+    let (stores, demand) = (args.stores.urls()?, args.demand.check()?);
     if args.max_hold == Some(Duration::ZERO) {
         return Err(Error::invalid("--max-hold must be above zero"));
     }
-    let service = args.locks.service(store.as_slice())?;
-    let job = |key| Job::new(service.namespace.clone(), name.clone(), key);
+    let service = args.locks.service(&stores)?;
+    let job = |key| Job::new(service.namespace.clone(), demand.sole_name()?, key);
     let job = args.once.as_deref().map(job).transpose()?;
 
     let mut signals = Signals::take_over()?;
@@ -113,14 +114,14 @@ async fn run_locked(args: &Args) -> Result<Exit> {
     let waiter = Waiter {
         service: &service,
         settings: args.settings(),
-        store: store.as_ref(),
-        name: &name,
+        stores: &stores,
+        demand: &demand,
         job: job.as_ref(),
         deadline: wait.and_then(|wait| Instant::now().checked_add(wait)),
     };
-    let (run, mut client) = (Run { args, name: &name, job: job.as_ref() }, None);
+    let (run, mut client) = (Run { args, name: &demand.name, job: job.as_ref() }, None);
     let outcome = match signals.unless_interrupted(waiter.acquire(&mut client)).await {
-        Ok(Ok(Some(holding))) => match Supervisor::start(args, &holding.guard) {
+        Ok(Ok(Some(holding))) => match Supervisor::start(args, &demand, &holding.guards) {
             Ok(supervisor) => match supervisor.watch(&mut signals).await {
                 Some(Ending { loss: Some(loss), .. }) => Err(run.lost(loss)),
                 Some(ending) => run.conclude(holding, ending).await,
@@ -160,7 +161,7 @@ impl Run<'_> {
 
     /// Settles the result of a command that ended with no loss in sight.
     async fn conclude(&self, holding: Holding, ending: Ending) -> Result<Exit> {
-        let Holding { locks, guard, claim } = holding;
+        let Holding { locks, guards, claim } = holding;
         let Ending { exit, cut_short, .. } = ending;
         let unrecorded = self.job.filter(|_| matches!(exit, Exit::Code(0)));
         // Many programs shut down with 0 when asked to, whatever they have left undone.
@@ -172,7 +173,7 @@ impl Run<'_> {
             let Some(job) = unrecorded else { return Ok(()) };
             record(job, claim).await
         };
-        let (held, recorded) = tokio::join!(confirm(&locks, &guard), recording);
+        let (held, recorded) = tokio::join!(confirm(&locks, &guards), recording);
         recorded.map_err(|error| {
             // The statuses of the other kinds would tell a scheduler that nothing had run.
             let lost = !held || error.kind() == ErrorKind::Stale;
@@ -197,15 +198,15 @@ impl Run<'_> {
 
 /// News of a broken lock can take a renewal period to arrive, so ask. If the server is silent, the
 /// lease's own deadline has decided.
-async fn confirm(locks: &Locks, guard: &Guard) -> bool {
-    if !guard.is_held() {
+async fn confirm(locks: &Locks, guards: &Guards) -> bool {
+    if !guards.is_held() {
         return false;
     }
     tokio::select! {
         biased;
         // Asking finds that a SQLite file has gone, whatever answer its path then gives.
-        Ok(()) = tokio::time::timeout(AT_ONCE, guard.lost()) => false,
-        confirmed = locks.confirm(guard.token()) => confirmed.unwrap_or(true),
+        Ok(()) = tokio::time::timeout(AT_ONCE, guards.lost()) => false,
+        confirmed = guards.confirm(locks) => confirmed.unwrap_or(true),
     }
 }
 

@@ -3,7 +3,7 @@
 use std::pin::pin;
 use std::time::Duration;
 
-use lock_core::{Guard, Result};
+use lock_core::Result;
 use nix::sys::signal::Signal::{self, *};
 use nix::sys::signal::killpg;
 use nix::unistd::getpgrp;
@@ -11,6 +11,7 @@ use tokio::signal::unix::{self, SignalKind};
 use tokio::time::{Instant, sleep};
 
 use super::Args;
+use super::demand::{Demand, Guards};
 use super::group::{Change, Exit, Group};
 use super::signals::{self, Signals};
 use super::terminal::{self, Terminal};
@@ -49,7 +50,7 @@ enum Stage {
 
 pub struct Supervisor<'a> {
     args: &'a Args,
-    guard: &'a Guard,
+    guards: &'a Guards,
     group: Group,
     children: unix::Signal,
     terminal: Option<Terminal>,
@@ -67,13 +68,13 @@ pub struct Supervisor<'a> {
 }
 
 impl<'a> Supervisor<'a> {
-    pub fn start(args: &'a Args, guard: &'a Guard) -> Result<Self> {
+    pub fn start(args: &'a Args, demand: &Demand, guards: &'a Guards) -> Result<Self> {
         let failed = || exit::system("cannot start the command");
         Ok(Self {
             args,
-            guard,
+            guards,
             children: unix::signal(SignalKind::child()).map_err(failed())?,
-            group: Group::start(&args.command, guard.token()).map_err(failed())?,
+            group: Group::start(&args.command, &demand.environment(guards)).map_err(failed())?,
             terminal: Terminal::open(),
             stage: Stage::Running,
             stage_began: Instant::now(),
@@ -88,7 +89,7 @@ impl<'a> Supervisor<'a> {
 
     /// Returns once the group is empty, or with `None` if even KILL does not empty it.
     pub async fn watch(mut self, signals: &mut Signals) -> Option<Ending> {
-        let mut lost = pin!(self.guard.lost());
+        let mut lost = pin!(self.guards.lost());
         let mut exit = loop {
             while let Some(change) = self.group.next_change() {
                 self.on_change(change);
@@ -182,7 +183,7 @@ impl<'a> Supervisor<'a> {
             self.lend_terminal();
         }
         // Nothing renewed the lease while this process was stopped. TERM has to be there first.
-        if self.loss.is_none() && !self.guard.is_held() {
+        if self.loss.is_none() && !self.guards.is_held() {
             self.on_loss(Loss::Lease);
         }
         self.group.signal(SIGCONT);

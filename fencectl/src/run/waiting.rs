@@ -5,10 +5,12 @@ use std::time::Duration;
 
 use backon::{BackoffBuilder, ExponentialBuilder, Retryable};
 use fenced_store::{AnyDb, Claim, Fenced, Job, MemoryDb, Store};
+use futures_util::future::try_join_all;
 use lock_core::url::Scheme;
-use lock_core::{Error, ErrorKind, Guard, Locks, Name, Result, Url};
+use lock_core::{Error, ErrorKind, Locks, Result, Url};
 use tokio::time::{Instant, sleep, timeout};
 
+use super::demand::{Demand, Guards};
 use super::queue;
 use crate::connect::{self, Service};
 use crate::output;
@@ -36,18 +38,26 @@ const LAST_TRY: Duration = Duration::from_secs(10);
 
 pub struct Holding {
     pub locks: Locks,
-    pub guard: Guard,
+    pub guards: Guards,
+    /// The claim in the first store.
     pub claim: Claim<AnyDb>,
 }
 
 pub struct Waiter<'a> {
     pub service: &'a Service,
     pub settings: lock_core::Builder,
-    pub store: Option<&'a Url>,
-    pub name: &'a Name,
+    pub stores: &'a [Url],
+    pub demand: &'a Demand,
     pub job: Option<&'a Job>,
     /// When to give up, if ever.
     pub deadline: Option<Instant>,
+}
+
+#[derive(Clone)]
+struct Stores {
+    /// It keeps the job's record.
+    first: Store<AnyDb>,
+    others: Vec<Store<AnyDb>>,
 }
 
 /// An attempt that did not end in a claim.
@@ -84,7 +94,7 @@ impl Waiter<'_> {
         loop {
             let (started, mut absence) = (Instant::now(), Duration::ZERO);
             let attempt = match self.approach(client, &mut progress).await {
-                Ok(Some((locks, store))) => self.take(locks, store).await,
+                Ok(Some((locks, stores))) => self.take(locks, stores).await,
                 Ok(None) => Ok(None),
                 Err(setback) => {
                     if self.service.has_few_connections() {
@@ -121,64 +131,67 @@ impl Waiter<'_> {
         Some(Duration::new(left.as_secs(), left.subsec_millis() * 1_000_000))
     }
 
-    /// Connects to both servers.
+    /// Connects to all the servers.
     async fn approach<'c>(
         &self,
         client: &'c mut Option<Locks>,
         progress: &mut Progress,
-    ) -> Result<Option<(&'c Locks, Store<AnyDb>)>, Setback> {
+    ) -> Result<Option<(&'c Locks, Stores)>, Setback> {
         // Whoever is turned away takes no lease.
         let is_scarce = self.service.has_few_connections();
         let locks =
             client.insert(self.service.connect(self.settings.clone().lazy(is_scarce)).await?);
-        let is_crowded = is_scarce && queue::is_crowded(locks, self.name).await?;
+        self.demand.refuse_other_kinds(locks).await?;
+        let is_crowded = is_scarce && queue::is_crowded(locks, self.demand).await?;
         if is_crowded && progress.has_looked {
             return Err(self.crowded());
         }
 
-        let is_postgres = self.store.is_some_and(|url| url.scheme() == Scheme::Postgres);
+        let is_postgres = self.stores.iter().any(|url| url.scheme() == Scheme::Postgres);
         let patience = progress.store_patience;
         let can_return = is_postgres && self.time_left().is_none_or(|left| left > patience);
         let last_try = self.time_left().map_or(Duration::MAX, |left| left.max(LAST_TRY));
         let limit = if can_return { patience } else { last_try };
-        let Ok(store) = timeout(limit, self.open_store_unless_done()).await else {
+        let Ok(stores) = timeout(limit, self.open_stores_unless_done()).await else {
             progress.store_patience = patience.saturating_mul(2);
             return Err(Setback::Crowded(Error::unavailable("the store is slow to answer")));
         };
-        let Some(store) = store? else { return Ok(None) };
+        let Some(stores) = stores? else { return Ok(None) };
         progress.has_looked = true;
-        if is_crowded { Err(self.crowded()) } else { Ok(Some((locks, store))) }
+        if is_crowded { Err(self.crowded()) } else { Ok(Some((locks, stores))) }
     }
 
     fn crowded(&self) -> Setback {
-        Setback::Crowded(queue::crowded(self.name))
+        Setback::Crowded(queue::crowded(&self.demand.name))
     }
 
     /// A job that is done need not queue behind one with another key.
-    async fn open_store_unless_done(&self) -> Result<Option<Store<AnyDb>>> {
-        let store = self.open_store().await?;
+    async fn open_stores_unless_done(&self) -> Result<Option<Stores>> {
+        let stores = self.open_stores().await?;
         match self.job {
-            Some(job) if job.is_done_in(&store).await? => Ok(None),
-            _ => Ok(Some(store)),
+            Some(job) if job.is_done_in(&stores.first).await? => Ok(None),
+            _ => Ok(Some(stores)),
         }
     }
 
     /// Locks and claims.
-    async fn take(&self, locks: &Locks, store: Store<AnyDb>) -> Result<Option<Holding>, Setback> {
-        let (guard, store) = match locks.try_lock(self.name).await {
+    async fn take(&self, locks: &Locks, stores: Stores) -> Result<Option<Holding>, Setback> {
+        let (guards, stores) = match self.demand.take(locks, Some(Duration::ZERO)).await {
             Err(error) if error.kind() == ErrorKind::Busy => {
                 let wait = self.time_left();
                 if wait == Some(Duration::ZERO) {
                     return Err(Setback::Final(error));
                 }
-                // The wait may be long, and the store's connection is of no use until it is over.
-                drop(store);
+                // The wait may be long, and a store's connection is of no use until it is over.
+                drop(stores);
                 let may_leave = self.service.has_few_connections();
-                let guard = queue::wait(locks, self.name, wait, may_leave).await;
-                (guard.ok_or_else(|| self.crowded())??, None)
+                let guards = queue::wait(locks, self.demand, wait, may_leave).await;
+                (guards.ok_or_else(|| self.crowded())??, None)
             }
-            guard => (guard?, Some(store)),
+            guards => (guards?, Some(stores)),
         };
+        // Two jobs of different kinds that start together have both seen the name unused.
+        self.demand.refuse_other_kinds(locks).await?;
 
         let granted = Instant::now();
         // Who blocks a fence and cannot be evicted may never leave, so that takes a stated wait.
@@ -186,37 +199,43 @@ impl Waiter<'_> {
             ErrorKind::Busy => self.deadline.is_some(),
             kind => kind == ErrorKind::Unavailable,
         };
-        let has_time = || granted.elapsed() < CLAIM_PATIENCE && guard.is_held();
-        let claimed = (|| self.claim(locks, &guard, store.clone()))
+        let has_time = || granted.elapsed() < CLAIM_PATIENCE && guards.is_held();
+        let claimed = (|| self.claim(locks, &guards, stores.clone()))
             .retry(pauses(SHORTEST_PAUSE / 10, SHORTEST_PAUSE))
             .when(|error| may_pass(error) && has_time() && self.time_left() != Some(Duration::ZERO))
             .await;
         match claimed {
-            Ok(claim) => Ok(claim.map(|claim| Holding { locks: locks.clone(), guard, claim })),
+            Ok(claim) => Ok(claim.map(|claim| Holding { locks: locks.clone(), guards, claim })),
             Err(error) if may_pass(&error) => Err(Setback::Fault(error)),
             Err(error) => Err(Setback::Final(error)),
         }
     }
 
-    async fn open_store(&self) -> Result<Store<AnyDb>> {
-        match self.store {
-            Some(url) => connect::job_store(url).await,
+    async fn open_stores(&self) -> Result<Stores> {
+        let mut stores =
+            try_join_all(self.stores.iter().map(connect::job_store)).await?.into_iter();
+        let first = match stores.next() {
+            Some(first) => first,
             // Its claims succeed at once, and guard nothing.
-            None => Ok(Store::new(MemoryDb::new()).await?.into_any()),
-        }
+            None => Store::new(MemoryDb::new()).await?.into_any(),
+        };
+        Ok(Stores { first, others: stores.collect() })
     }
 
     async fn claim(
         &self,
         locks: &Locks,
-        guard: &Guard,
-        store: Option<Store<AnyDb>>,
+        guards: &Guards,
+        stores: Option<Stores>,
     ) -> Result<Option<Claim<AnyDb>>> {
-        let store = match store {
-            Some(store) => store,
-            None => self.open_store().await?,
+        let Stores { first, others } = match stores {
+            Some(stores) => stores,
+            None => self.open_stores().await?,
         };
-        let mut claim = Fenced::new(locks.clone(), store).claim(guard.token()).await?;
+        let tokens = guards.tokens();
+        let claim_in = async |store| Fenced::new(locks.clone(), store).claim(&tokens).await;
+        let mut claim = claim_in(first).await?;
+        drop(try_join_all(others.into_iter().map(claim_in)).await?);
         // The pool may lead to a server that has not seen the last holder's record.
         if let Some(job) = self.job
             && job.is_done_under(&mut claim).await?

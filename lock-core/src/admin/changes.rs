@@ -154,7 +154,8 @@ impl Follower<'_> {
                 }
                 Err(error) => {
                     failures = failures.saturating_add(1);
-                    let lasted = runtime.now().saturating_sub(*failing_since.get_or_insert(started));
+                    let lasted =
+                        runtime.now().saturating_sub(*failing_since.get_or_insert(started));
                     let is_due = lasted >= PATIENCE || !error.kind().is_transient();
                     let found = Told::Failure(error.kind());
                     let item = (is_due && found != told).then_some(Err(error));

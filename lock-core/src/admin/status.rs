@@ -53,7 +53,12 @@ impl Status {
         let (base, kind) = key(group.first()?);
         let holding = |entry: &Entry| {
             let Entry { name, holder, number, age, .. } = entry;
-            Some(Holding { holder: holder.clone(), role: name.role(), number: (*number)?, age: *age })
+            Some(Holding {
+                holder: holder.clone(),
+                role: name.role(),
+                number: (*number)?,
+                age: *age,
+            })
         };
         let mut holdings: Vec<_> = granted_in(group).into_iter().filter_map(holding).collect();
         if holdings.first().is_some_and(|first| first.role == Role::Writer) {

@@ -54,7 +54,11 @@ impl Election {
     }
 
     /// Waits at most `timeout` to lead; see [`Locks::lock_timeout`].
-    pub async fn campaign_timeout(&self, value: impl AsRef<str>, timeout: Duration) -> Result<Guard> {
+    pub async fn campaign_timeout(
+        &self,
+        value: impl AsRef<str>,
+        timeout: Duration,
+    ) -> Result<Guard> {
         self.stand(value.as_ref(), Wait::at_most(timeout)).await
     }
 

@@ -18,7 +18,7 @@ use crate::{Error, ErrorKind, Guard, GuardSet, Locks, Name, Result};
 /// The first in line queues for this many of the locks, and polls for the rest.
 const QUEUED_FOR: usize = 8;
 
-const LONGEST_POLL: Duration = Duration::from_millis(100);
+const LONGEST_POLL: Duration = Duration::from_millis(250);
 
 #[derive(Clone, Debug)]
 pub(super) struct Line {

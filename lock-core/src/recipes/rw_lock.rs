@@ -45,8 +45,10 @@ impl RwLock {
 
     pub(super) fn new(locks: &Locks, name: &str) -> Self {
         Self(Name::picked(name).and_then(|name| {
-            let line = Line::new(locks, &name, Part::RwLine, (0..Self::MAX_READERS).map(Part::Seat))?;
-            let all = [Part::Exclusive.name(&name)?].into_iter().chain(line.seats.clone()).collect();
+            let line =
+                Line::new(locks, &name, Part::RwLine, (0..Self::MAX_READERS).map(Part::Seat))?;
+            let all =
+                [Part::Exclusive.name(&name)?].into_iter().chain(line.seats.clone()).collect();
             Ok(Parts { line, all })
         }))
     }

@@ -33,7 +33,8 @@ impl Semaphore {
 
     pub(super) fn new(locks: &Locks, name: &str, permits: usize) -> Self {
         if !(1..=Self::MAX_PERMITS).contains(&permits) {
-            let message = format!("a semaphore has 1 to {} permits, not {permits}", Self::MAX_PERMITS);
+            let message =
+                format!("a semaphore has 1 to {} permits, not {permits}", Self::MAX_PERMITS);
             return Self(Err(Error::invalid(message)));
         }
         let permits = (0..permits).map(Part::Permit);

@@ -9,7 +9,7 @@ use crate::Result;
 use crate::sql::dialect::{Dialect, list};
 use crate::sql::rows::{finding, number_in, select_number};
 
-const NAMES: [&str; 3] = ["fenced_transaction", "fenced_abort", "fenced_enter"];
+const NAMES: [&str; 4] = ["fenced_transaction", "fenced_abort", "fenced_enter_one", "fenced_enter"];
 
 /// For the `mysql` program.
 pub fn script() -> String {

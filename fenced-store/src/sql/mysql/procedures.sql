@@ -35,13 +35,10 @@ BEGIN
     START TRANSACTION READ ONLY;
 END //
 
--- Makes the calling transaction a guarded one, or raises FN001 if the token is not the current
--- claim. It never claims. With several tokens, enter them in byte order of their names.
-CREATE PROCEDURE IF NOT EXISTS fenced_enter(token BLOB)
+-- What fenced_enter does for each token.
+CREATE PROCEDURE IF NOT EXISTS fenced_enter_one(line TEXT CHARACTER SET latin1 COLLATE latin1_bin)
 SQL SECURITY INVOKER
 BEGIN
-    DECLARE line TEXT CHARACTER SET latin1 COLLATE latin1_bin
-        DEFAULT REGEXP_REPLACE(CONVERT(token USING latin1), '^[[:space:]]+|[[:space:]]+$', '');
     DECLARE space, lock_name, wanted_grant, held_grant, held_at, here, this_transaction VARBINARY(256);
     DECLARE wanted, held, held_commits, seen BIGINT;
     DECLARE complaint TEXT CHARACTER SET utf8mb4;
@@ -115,6 +112,20 @@ BEGIN
         SET commits = held_commits + 1, entry = CONCAT_WS('.', @fenced_entry, held, held_commits + 1)
         WHERE namespace = space AND name = lock_name;
     END;
+END //
+
+-- Makes the calling transaction a guarded one, or raises FN001 if the token is not the current
+-- claim. It never claims. It takes several tokens too, with spaces between. In one call or in
+-- several, enter them in byte order of their names.
+CREATE PROCEDURE IF NOT EXISTS fenced_enter(token MEDIUMBLOB)
+SQL SECURITY INVOKER
+BEGIN
+    DECLARE rest MEDIUMTEXT CHARACTER SET latin1 COLLATE latin1_bin
+        DEFAULT TRIM(REGEXP_REPLACE(CONVERT(token USING latin1), '[[:space:]]+', ' '));
+    REPEAT
+        CALL fenced_enter_one(LEFT(SUBSTRING_INDEX(rest, ' ', 1), 1000));
+        SET rest = SUBSTR(rest, LENGTH(SUBSTRING_INDEX(rest, ' ', 1)) + 2);
+    UNTIL rest = '' END REPEAT;
 END //
 
 DELIMITER ;

@@ -92,21 +92,26 @@ BEGIN
 END $$;
 
 -- Makes the calling transaction a guarded one, or raises FN001 if the token is not the current
--- claim. It never claims. With several tokens, enter them in byte order of their names.
+-- claim. It never claims. It takes several tokens too, with spaces between. In one call or in
+-- several, enter them in byte order of their names.
 CREATE OR REPLACE FUNCTION fenced_enter(token text) RETURNS void
 LANGUAGE plpgsql SET search_path FROM CURRENT AS $$
 -- The store's routines are at version $version. Every release's script replaces this function, so
 -- this line stays true whichever script was applied last.
 DECLARE
-    part text[] := string_to_array(btrim(token, E' \t\r\n'), '.');
+    line text;
+    part text[];
     call constant text := $re$([\w"]+\.)?fenced_enter\s*\([^();]*\)(\s+AS\s+\w+)?$re$;
 BEGIN
-    IF (cardinality(part) = 5 AND part[1] = 'f1' AND length(part[4]) = 32) IS NOT TRUE THEN
-        RAISE 'not a fencing token' USING ERRCODE = 'invalid_parameter_value',
-            HINT = 'Pass the whole line that is in FENCED_TOKEN.';
-    END IF;
-    CALL fenced_admit(part[2], ARRAY[decode(part[5], 'hex')], ARRAY[part[3]::bigint],
-        ARRAY[decode(part[4], 'hex')], '{0}', true, NULL);
+    FOREACH line IN ARRAY regexp_split_to_array(btrim(coalesce(token, ''), E' \t\r\n'), '[[:space:]]+') LOOP
+        part := string_to_array(line, '.');
+        IF (cardinality(part) = 5 AND part[1] = 'f1' AND length(part[4]) = 32) IS NOT TRUE THEN
+            RAISE 'not a fencing token' USING ERRCODE = 'invalid_parameter_value',
+                HINT = 'Pass the whole line that is in FENCED_TOKEN.';
+        END IF;
+        CALL fenced_admit(part[2], ARRAY[decode(part[5], 'hex')], ARRAY[part[3]::bigint],
+            ARRAY[decode(part[4], 'hex')], '{0}', true, NULL);
+    END LOOP;
 
     -- If the client's statement is nothing more, have fenced_refuse_lone look at the commit. The setting
     -- comes second, since under SET CONSTRAINTS ALL IMMEDIATE the trigger fires at once.

@@ -33,7 +33,7 @@ impl Database for Postgres {
 }
 
 impl Dialect for Postgres {
-    const VERSIONS: Versions = Versions { tables: 2, routines: 4 };
+    const VERSIONS: Versions = Versions { tables: 2, routines: 5 };
     const INCARNATION: Option<&'static str> = Some("current_setting('fenced.incarnation')");
 
     type Site = String;

@@ -56,7 +56,8 @@ impl Labelled {
     pub fn after(&mut self, ops: &[Op], replies: &[Reply]) -> Vec<GrantId> {
         let mut released = Vec::new();
         for (op, reply) in ops.iter().zip(replies).filter(|_| self.used) {
-            let is_gone = matches!(reply, Reply::Absent) || matches!(reply, Reply::Again) && op.creates();
+            let is_gone =
+                matches!(reply, Reply::Absent) || matches!(reply, Reply::Again) && op.creates();
             if is_gone && self.grants.remove(&op.grant) && op.action == Action::Release {
                 released.push(op.grant);
             }
