@@ -5,7 +5,7 @@ use std::io::Write;
 use clap::{Parser, Subcommand};
 use clap_complete::Shell;
 
-use crate::{doctor, exit, inspect, protect, repair, run, schema};
+use crate::{data, doctor, exit, inspect, protect, repair, run, schema};
 
 /// Run jobs under a fenced lock, see who holds what, and recover.
 #[derive(Parser)]
@@ -20,6 +20,17 @@ pub enum Command {
     /// Run a command while holding a lock
     #[command(after_help = include_str!("help/run.txt"))]
     Run(run::Args),
+
+    /// Inside a job: store standard input, unless the job's token is stale
+    #[command(after_help = include_str!("help/put.txt"))]
+    Put(data::PutArgs),
+
+    /// Print a stored value: guarded inside a job, or with --name as it is committed
+    #[command(
+        after_help = "Exits with 1 if there is no such key, and with 76 for a stale token.\n\n\
+        Example:\n  fencectl get report.csv --name sales --store s3://reports/daily"
+    )]
+    Get(data::GetArgs),
 
     /// List the locks that are held or waited for
     #[command(after_help = "Example:\n  fencectl list item/ --json")]

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use fenced_store::sql::{self, Installed, SqlDatabase};
 use fenced_store::sqlx::{self, pool::PoolOptions};
-use fenced_store::{AnyDb, Fenced, Store};
+use fenced_store::{AnyDb, Fenced, Source, Store};
 use lock_core::url::Scheme;
 use lock_core::{Builder, Error, Locks, Namespace, Result, Url};
 
@@ -28,14 +28,14 @@ pub struct LocksArg {
 
 #[derive(clap::Args)]
 pub struct StoreArg {
-    /// The database that holds the fences: postgres://, mysql:// or sqlite://
+    /// The store that holds the fences, such as postgres://, redis://, s3:// or file://
     #[arg(long, env = "FENCED_STORE", hide_env_values = true, value_name = "URL")]
     store: String,
 }
 
 #[derive(clap::Args)]
 pub struct OptionalStoreArg {
-    /// The database that holds the fences: postgres://, mysql:// or sqlite://
+    /// The store that holds the fences, such as postgres://, redis://, s3:// or file://
     #[arg(long, env = "FENCED_STORE", hide_env_values = true, value_name = "URL")]
     store: Option<String>,
 }
@@ -50,6 +50,11 @@ pub struct StoresArg {
 impl StoresArg {
     pub fn urls(&self) -> Result<Vec<Url>> {
         self.store.iter().map(|text| store_url(text)).collect()
+    }
+
+    /// The first that `put` and `get` work on, as it was given.
+    pub fn for_put(&self) -> Option<&str> {
+        self.store.iter().map(String::as_str).find(|it| store_url(it).is_ok_and(|it| !is_sql(&it)))
     }
 }
 
@@ -72,11 +77,15 @@ pub fn locks_url(text: &str) -> Result<Url> {
 pub fn store_url(text: &str) -> Result<Url> {
     let url: Url = text.parse().map_err(|error: Error| error.context("--store"))?;
     match url.scheme() {
-        Scheme::Postgres | Scheme::MySql | Scheme::Sqlite => Ok(url),
-        _ => {
-            Err(Error::invalid(format!("--store: {url} is not postgres://, mysql:// or sqlite://")))
-        }
+        Scheme::Memory | Scheme::ZooKeeper => Err(Error::invalid(format!(
+            "--store: {url} is not a SQL database, Redis, etcd or an object store"
+        ))),
+        _ => Ok(url),
     }
+}
+
+pub fn is_sql(url: &Url) -> bool {
+    matches!(url.scheme(), Scheme::Postgres | Scheme::MySql | Scheme::Sqlite)
 }
 
 /// The one namespace that the URLs name, or the default one.
@@ -145,15 +154,27 @@ pub async fn job_store(url: &Url) -> Result<Store<AnyDb>> {
 
 /// Upgrades an older store, and refuses to make one: a repair of a new, empty store would report
 /// success and leave the real one as it was.
-pub async fn existing_store(url: &Url) -> Result<Store<AnyDb>> {
-    match unchanged_store(url).await? {
+pub async fn existing_store(url: &Url, namespace: &Namespace) -> Result<Store<AnyDb>> {
+    match unchanged_store(url, namespace).await? {
         Some(store) => Ok(store),
         None => Store::new(url).await,
     }
 }
 
 /// Changes nothing. `None` means that the store needs an upgrade.
-pub async fn unchanged_store(url: &Url) -> Result<Option<Store<AnyDb>>> {
+pub async fn unchanged_store(url: &Url, namespace: &Namespace) -> Result<Option<Store<AnyDb>>> {
+    if !is_sql(url) {
+        let storage = url.into_existing_storage().await?;
+        // Redis and etcd need no set-up, so fences are the one sign that this is the right place.
+        if !url.scheme().is_object_store() && storage.highest(namespace).await?.1 == 0 {
+            let unused = format!(
+                "there is no store here for the namespace {namespace:?}: check the URL, or make \
+                 one with `fencectl run --store`"
+            );
+            return Err(Error::invalid(unused).context(url));
+        }
+        return Store::new(storage).await.map(Some);
+    }
     if url.scheme() == Scheme::Sqlite && matches!(Path::new(url.path()).try_exists(), Ok(false)) {
         let missing = "there is no such file: check the path, or apply `fencectl schema sqlite`";
         return Err(Error::invalid(missing).context(url));
@@ -166,5 +187,5 @@ pub async fn unchanged_store(url: &Url) -> Result<Option<Store<AnyDb>>> {
 
 /// The locks, together with the [`existing_store`] at `url`.
 pub async fn fenced(locks: &Locks, url: &Url) -> Result<Fenced<AnyDb>> {
-    Ok(Fenced::new(locks.clone(), existing_store(url).await?))
+    Ok(Fenced::new(locks.clone(), existing_store(url, locks.namespace()).await?))
 }

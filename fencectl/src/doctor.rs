@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use fenced_store::{AnyDb, Fenced, Store};
-use lock_core::{Error, ErrorKind, Finding, Locks, Result, Severity, Url};
+use lock_core::{Error, ErrorKind, Finding, Locks, Namespace, Result, Severity, Url};
 use serde_json::json;
 
 use crate::connect::{self, LocksArg, OptionalStoreArg, Service};
@@ -35,7 +35,7 @@ pub async fn doctor(args: Args) -> Result<u8> {
     // Whatever only reads comes first: it works on a server that is full.
     let locks = check_locks(&mut report, &service, args.ttl).await;
     let store = match &store {
-        Some(url) => check_store(&mut report, url).await,
+        Some(url) => check_store(&mut report, url, &service.namespace).await,
         None => None,
     };
     if let Some(locks) = locks {
@@ -75,8 +75,14 @@ async fn probe(locks: &Locks) -> Result<Finding> {
     Ok(Finding::ok("locking", detail))
 }
 
-async fn check_store(report: &mut Report, url: &Url) -> Option<Store<AnyDb>> {
-    let Some(store) = report.reached("store", url, connect::unchanged_store(url).await)? else {
+async fn check_store(
+    report: &mut Report,
+    url: &Url,
+    namespace: &Namespace,
+) -> Option<Store<AnyDb>> {
+    let Some(store) =
+        report.reached("store", url, connect::unchanged_store(url, namespace).await)?
+    else {
         let detail = "the store is that of an earlier release, so nothing more was checked";
         let remedy = "apply `fencectl schema`, or start an upgraded service, and check again";
         report.0.push(("store", Finding::warning("version", detail, remedy)));
@@ -112,7 +118,7 @@ impl Report {
                         "check the address, the network and the server"
                     }
                     (ErrorKind::Invalid, _) | (_, "connection") => {
-                        "check the URL, the login and its privileges (see `fencectl schema`)"
+                        "check the URL, the login and its privileges (for SQL, see `fencectl schema`)"
                     }
                     _ => "the server was reached: act on its message, and see whether it is full",
                 };

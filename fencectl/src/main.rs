@@ -4,6 +4,7 @@
 
 mod cli;
 mod connect;
+mod data;
 mod doctor;
 mod exit;
 mod inspect;
@@ -44,6 +45,8 @@ async fn execute(command: Command) -> Result<u8> {
     match command {
         Command::Run(args) => return run::run(args).await,
         Command::Doctor(args) => return doctor::doctor(args).await,
+        Command::Put(args) => return data::put(args).await,
+        Command::Get(args) => data::get(args).await?,
         Command::List(args) => inspect::list(args).await?,
         Command::Status(args) => inspect::status(args).await?,
         Command::Break(args) => repair::break_lock(args).await?,

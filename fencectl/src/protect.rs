@@ -2,7 +2,7 @@
 
 use fenced_store::{Enforcement, Store};
 use lock_core::url::Scheme;
-use lock_core::{Error, Result, Url};
+use lock_core::{Error, Namespace, Result, Url};
 
 use crate::connect::{self, StoreArg};
 use crate::output;
@@ -56,14 +56,14 @@ pub async fn protect(ProtectArgs { lock_name, warn, target }: ProtectArgs) -> Re
 }
 
 pub async fn unprotect(Target { table, store, .. }: Target) -> Result<()> {
-    let store = connect::existing_store(protectable(&store.url()?)?).await?;
+    let store = connect::existing_store(protectable(&store.url()?)?, &Namespace::default()).await?;
     let was_protected = store.admin().unprotect(&table).await?;
     let state = if was_protected { "is no longer" } else { "was not" };
     output::say(format_args!("{table} {state} protected"))
 }
 
 fn protectable(url: &Url) -> Result<&Url> {
-    if url.scheme() == Scheme::Sqlite {
+    if !matches!(url.scheme(), Scheme::Postgres | Scheme::MySql) {
         return Err(Error::invalid(format!(
             "tables can be protected on Postgres and MySQL, not at {url}"
         )));

@@ -63,7 +63,8 @@ async fn end_grants(locks: &Locks, name: &Name, stores: &[Url]) -> Result<Vec<To
         }
         return Ok(tokens);
     };
-    let others = try_join_all(rest.iter().map(existing_store)).await?;
+    let others =
+        try_join_all(rest.iter().map(|url| existing_store(url, locks.namespace()))).await?;
     fenced(locks, first).await?.admin().break_across(name, &others).await
 }
 

@@ -46,7 +46,7 @@ pub struct Demand {
 pub struct Guards(Vec<GuardSet>);
 
 /// The variables that tell the command what it holds. `None` unsets one.
-pub type Environment = [(&'static str, Option<String>); 5];
+pub type Environment = Vec<(&'static str, Option<String>)>;
 
 impl DemandArgs {
     pub fn check(&self) -> Result<Demand> {
@@ -147,7 +147,7 @@ impl Demand {
             Role::Permit(index) => Some(index.to_string()),
             _ => None,
         });
-        [
+        vec![
             ("FENCED_TOKEN", line(&own)),
             ("FENCED_TOKENS", line(&all)),
             ("FENCED_NUMBER", own.first().map(|token| token.number().to_string())),

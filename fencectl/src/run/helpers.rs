@@ -5,7 +5,7 @@
 //! the terminal is in place before the command's first instruction.
 
 use std::ffi::OsString;
-use std::io::{self, ErrorKind, PipeWriter, Write};
+use std::io::{self, PipeWriter, Write};
 use std::os::unix::process::CommandExt;
 use std::process::{Command, Stdio};
 
@@ -93,5 +93,5 @@ fn become_command(mut arguments: impl Iterator<Item = OsString>) -> io::Result<u
     signals::taken().thread_unblock()?;
     let error = Command::new(&program).args(arguments).exec();
     output::note(format_args!("cannot run {program:?}: {error}"));
-    Ok(if error.kind() == ErrorKind::NotFound { exit::NOT_FOUND } else { exit::NOT_EXECUTABLE })
+    Ok(exit::not_started(&error))
 }

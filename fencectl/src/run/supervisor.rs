@@ -70,11 +70,13 @@ pub struct Supervisor<'a> {
 impl<'a> Supervisor<'a> {
     pub fn start(args: &'a Args, demand: &Demand, guards: &'a Guards) -> Result<Self> {
         let failed = || exit::system("cannot start the command");
+        let mut environment = demand.environment(guards);
+        environment.extend(args.stores.for_put().map(|url| ("FENCED_STORE", Some(url.into()))));
         Ok(Self {
             args,
             guards,
             children: unix::signal(SignalKind::child()).map_err(failed())?,
-            group: Group::start(&args.command, &demand.environment(guards)).map_err(failed())?,
+            group: Group::start(&args.command, &environment).map_err(failed())?,
             terminal: Terminal::open(),
             stage: Stage::Running,
             stage_began: Instant::now(),

@@ -2,6 +2,7 @@
 
 mod absent;
 mod admin;
+mod data;
 mod full;
 mod once;
 mod outages;
@@ -15,6 +16,7 @@ mod settings;
 mod terminal;
 mod tls;
 mod upgrade;
+mod uploads;
 mod usage;
 
 use std::sync::Arc;
@@ -33,6 +35,8 @@ fn main() -> anyhow::Result<std::process::ExitCode> {
     run::register(&mut suite);
     terminal::register(&mut suite);
     once::register(&mut suite);
+    data::register(&mut suite);
+    uploads::register(&mut suite);
     outages::register(&mut suite);
     full::register(&mut suite);
     admin::register(&mut suite);

@@ -85,6 +85,15 @@ impl Rig {
         Ok(Self { store, ..Self::with_locks(kind).await? })
     }
 
+    /// A store of this kind, and locks in a SQLite file.
+    pub async fn with_store(kind: Kind) -> Result<(Self, Link)> {
+        let store = place(kind).await?;
+        Ok((
+            Self { store: Some(store.to_string()), ..Self::with_locks(Kind::Sqlite).await? },
+            store,
+        ))
+    }
+
     /// Locks and store in one database.
     pub fn on(database: &Link) -> Result<Self> {
         let url = Some(database.to_string());

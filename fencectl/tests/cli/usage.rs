@@ -7,7 +7,7 @@ use fenced_tests::servers::{Kind, Port};
 use crate::rig::{FENCECTL, Rig, cases, mentions};
 
 const COMMANDS: &str =
-    "run list status break recover doctor prune protect unprotect schema completions";
+    "run put get list status break recover doctor prune protect unprotect schema completions";
 
 pub fn register(suite: &mut Suite) {
     cases!(
@@ -42,7 +42,7 @@ async fn errors_have_no_password() -> Result<()> {
         "--locks=redis://:hunter2@127.0.0.1 list",
         "recover --locks memory:// postgres://app:hunter2@127.0.0.1/shop",
         "schema postgres://app:hunter2@127.0.0.1/shop",
-        "prune --locks memory:// --store redis://:hunter2@127.0.0.1",
+        "prune --locks memory:// --store zk://app:hunter2@127.0.0.1",
         "unprotect items --store etcd://app:hunter2@127.0.0.1",
     ] {
         let error = rig.expect(2, &arguments.split(' ').collect::<Vec<_>>()).await?;
