@@ -44,7 +44,8 @@
 //! | Feature | Adds |
 //! |---|---|
 //! | `postgres`, `mysql`, `sqlite` | That database, as a store and as a lock service, and `sqlx` |
-//! | `etcd`, `redis`, `zookeeper` | That lock service |
+//! | `etcd`, `redis` | That server, as a lock service and as a store: `EtcdDb`, `RedisDb` |
+//! | `zookeeper` | That lock service |
 //! | `s3`, `gcs`, `azure`, `file` | That object store: `ObjectDb`, and `object_store` |
 //! | `objects` | The same, for an `ObjectStore` of your own |
 //! | `tower`, `axum` | The `layer` module, and its extractor |
@@ -57,6 +58,8 @@ mod buffered;
 mod claim;
 #[cfg(feature = "postgres")]
 pub mod driver;
+#[cfg(feature = "etcd")]
+mod etcd_db;
 mod fenced;
 mod held;
 mod job;
@@ -68,6 +71,8 @@ mod memory;
 mod objects;
 mod read;
 mod recipes;
+#[cfg(feature = "redis")]
+mod redis_db;
 mod retry;
 #[cfg(any(feature = "mysql", feature = "postgres", feature = "sqlite"))]
 pub mod sql;
@@ -80,6 +85,8 @@ pub use admin::{Admin, Enforcement, Recovery, StoreAdmin};
 pub use any::{AnyConnection, AnyDb};
 pub use batcher::{Batcher, BatcherBuilder, Handler};
 pub use claim::{Claim, Isolation};
+#[cfg(feature = "etcd")]
+pub use etcd_db::{EtcdConnection, EtcdDb};
 pub use fenced::Fenced;
 pub use held::Held;
 pub use job::Job;
@@ -94,6 +101,10 @@ pub use object_store;
 pub use objects::{ObjectConnection, ObjectDb, ObjectSnapshot, ObjectStream};
 pub use read::Read;
 pub use recipes::{Election, RwLock, Semaphore};
+#[cfg(feature = "redis")]
+pub use redis;
+#[cfg(feature = "redis")]
+pub use redis_db::{RedisConnection, RedisDb};
 pub use retry::{Retry, Retrying, WorkError};
 #[cfg(feature = "sqlx")]
 pub use sqlx;
