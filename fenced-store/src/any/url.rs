@@ -64,7 +64,7 @@ async fn open(url: &Url, create: bool) -> Result<AnyStorage> {
         Scheme::Etcd => "etcd",
         #[cfg(feature = "objects")]
         scheme if scheme.is_object_store() => {
-            let objects = crate::ObjectDb::from_url(url).map_err(|error| error.context(url))?;
+            let objects = crate::ObjectDb::at(url).map_err(|error| error.context(url))?;
             return open_at(url, objects, create).await;
         }
         Scheme::S3 => "s3",

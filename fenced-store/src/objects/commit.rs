@@ -31,6 +31,8 @@ pub(crate) struct Buffer {
     /// `None` deletes.
     pub(super) writes: BTreeMap<String, Option<Upload>>,
     pub(super) uploads: Arc<Uploads>,
+    /// How many puts have begun and not returned. At the commit, those were cancelled.
+    pub(super) unfinished: usize,
     latest: Option<(Loaded, Instant)>,
     /// The version and the count of commits of a manifest, if a swap from it may have been made.
     unanswered: Option<(Option<UpdateVersion>, u64)>,
@@ -88,6 +90,9 @@ impl Buffer {
     }
 
     pub(super) async fn commit(&mut self, shelf: &Shelf, commit: Commit<'_>) -> Result<Verdict> {
+        if self.unfinished > 0 {
+            return Err(Error::invalid("a put was cancelled, so its transaction cannot commit"));
+        }
         // From here on a manifest may point at them. If this future is dropped, they have to stay.
         let uploads = self.uploads.take().map(|(_, uploads)| uploads).unwrap_or_default();
         let verdict =

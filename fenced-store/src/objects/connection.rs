@@ -19,8 +19,8 @@ const MAX_KEY_LEN: usize = 1024;
 ///
 /// A key is any text of 1 to 1,024 bytes, compared as bytes. A name has at most 10,000 objects.
 ///
-/// A call that fails or is cancelled changes nothing, and the transaction can go on. Any of them may
-/// fail as [`Stale`](crate::ErrorKind::Stale), and the commit will if the claim is.
+/// Reads are cancel-safe. A write that fails or is cancelled fails the commit too. Any call may fail
+/// as [`Stale`](crate::ErrorKind::Stale), and the commit will if the claim is.
 pub struct ObjectConnection(Session<Objects>);
 
 impl ObjectConnection {
@@ -59,13 +59,12 @@ impl ObjectConnection {
     }
 
     fn admit(&mut self, key: &str) -> Result<()> {
-        let writes = &self.0.writing()?.writes;
-        match key.len() {
+        self.0.write(|buffer| match key.len() {
             // It may delete all that there are, and put as many.
-            1..=MAX_KEY_LEN if writes.len() < 2 * MAX_OBJECTS || writes.contains_key(key) => Ok(()),
+            1..=MAX_KEY_LEN if buffer.writes.len() <= 2 * MAX_OBJECTS => Ok(()),
             1..=MAX_KEY_LEN => Err(too_many()),
             len => Err(Error::invalid(format!("a key is 1 to {MAX_KEY_LEN} bytes, not {len}"))),
-        }
+        })
     }
 
     fn write(&mut self, key: &str, upload: Option<Upload>) {
@@ -83,6 +82,8 @@ impl ObjectConnection {
         // However this ends, the transaction knows what there is to delete.
         let mut upload = scopeguard::guard(upload, |upload| uploads.add(&shelf, upload));
 
+        self.0.buffer.unfinished += 1;
+
         // The commit needs the manifest. Reading it meanwhile also stops a stale holder early.
         let look = async {
             if !self.0.buffer.has_looked() {
@@ -94,7 +95,9 @@ impl ObjectConnection {
             Ok(())
         };
         let sent = tokio::try_join!(biased; look, upload.send(&shelf, parts));
-        self.0.noting(sent)?;
+        self.0.buffer.unfinished -= 1;
+        let sent = self.0.noting(sent.map(drop));
+        self.0.write(|_| sent)?;
         self.write(key, Some(upload.clone()));
         Ok(upload.size)
     }

@@ -76,7 +76,7 @@ impl ObjectDb {
     /// Credentials and endpoints come from the environment and from the URL's parameters, under the
     /// names that `object_store` gives them.
     #[allow(unreachable_patterns, reason = "the arms depend on the features")]
-    pub fn from_url(url: &Url) -> Result<Self> {
+    pub fn at(url: &Url) -> Result<Self> {
         let feature = match url.scheme() {
             #[cfg(feature = "s3")]
             Scheme::S3 => return Ok(Self(Arc::new(bucket::settings::s3(url)?))),
@@ -121,7 +121,7 @@ impl std::str::FromStr for ObjectDb {
     type Err = Error;
 
     fn from_str(url: &str) -> Result<Self> {
-        Self::from_url(&url.parse()?)
+        Self::at(&url.parse()?)
     }
 }
 

@@ -9,7 +9,7 @@ use fenced_store::{
 };
 use fenced_tests::runner::Suite;
 use fenced_tests::servers::Kind;
-use futures_util::{StreamExt, future::try_join_all};
+use futures_util::{FutureExt, StreamExt, future::try_join_all};
 
 use super::{Bucket, expect, on, put};
 
@@ -23,6 +23,7 @@ pub fn register(suite: &mut Suite) {
             several_objects_change_at_once_and_a_snapshot_never_mixes,
             any_text_is_a_key_of_its_own,
             objects_of_several_parts_come_back_whole_or_not_at_all,
+            a_put_that_fails_or_is_cancelled_fails_the_commit,
             job_records_outlast_later_ones_and_pruning,
             a_batcher_serves_single_names_and_refuses_a_pair,
             a_recipes_locks_share_their_names_objects,
@@ -63,9 +64,9 @@ async fn any_text_is_a_key_of_its_own(bucket: Bucket) -> Result<()> {
     for key in keys {
         tx.put(key, key.to_owned()).await?;
     }
-    fails(Invalid, tx.put("", "").await)?;
-    fails(Invalid, tx.delete(&format!("{longest}x")))?;
     tx.commit().await?;
+    fails(Invalid, put(&mut claim, "", "").await)?;
+    fails(Invalid, claim.begin().await?.delete(&format!("{longest}x")))?;
     expect(&bucket.db, "../..", &keys.map(|key| (key, key))).await?;
     let all = keys.iter().map(|key| key.len() as u64).sum::<u64>();
     ensure!(bucket.link.stored_data().await? == all);
@@ -91,6 +92,22 @@ async fn objects_of_several_parts_come_back_whole_or_not_at_all(bucket: Bucket) 
     fails(Other, parts.pop().context("no part")?.map(drop))?;
     ensure!(parts.len() == 1);
     Ok(())
+}
+
+async fn a_put_that_fails_or_is_cancelled_fails_the_commit(bucket: Bucket) -> Result<()> {
+    let mut claim = bucket.claim("a", 1).await?;
+    let mut tx = claim.begin().await?;
+    tx.put("half", "1").await?;
+    let unreadable = tokio::fs::File::open(std::env::temp_dir()).await?;
+    fails(Other, tx.put_from("other half", unreadable).await)?;
+    fails(Other, tx.commit().await)?;
+
+    let mut tx = claim.begin().await?;
+    tx.put("half", "1").await?;
+    let (_writer, silent) = tokio::io::duplex(1);
+    ensure!(tx.put_from("other half", silent).now_or_never().is_none());
+    fails(Invalid, tx.commit().await)?;
+    expect(&bucket.db, "a", &[]).await
 }
 
 async fn job_records_outlast_later_ones_and_pruning(bucket: Bucket) -> Result<()> {
