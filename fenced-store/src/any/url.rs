@@ -54,17 +54,17 @@ async fn open(url: &Url, create: bool) -> Result<AnyStorage> {
         Scheme::Sqlite => return sql::<sqlx::Sqlite>(url, create).await,
         #[cfg(feature = "redis")]
         Scheme::Redis | Scheme::RedisSentinel | Scheme::RedisCluster => {
-            return open_at(url, crate::RedisDb::at(url).await?, create).await;
+            return crate::RedisDb::at(url).await?.into_storage().await.map(erased::storage);
         }
         #[cfg(feature = "etcd")]
         Scheme::Etcd => {
-            return open_at(url, crate::EtcdDb::at(url).await?, create).await;
+            return crate::EtcdDb::at(url).await?.into_storage().await.map(erased::storage);
         }
         Scheme::Redis | Scheme::RedisSentinel | Scheme::RedisCluster => "redis",
         Scheme::Etcd => "etcd",
         #[cfg(feature = "objects")]
         scheme if scheme.is_object_store() => {
-            let objects = crate::ObjectDb::from_url(url).map_err(|error| error.context(url))?;
+            let objects = crate::ObjectDb::at(url).map_err(|error| error.context(url))?;
             return open_at(url, objects, create).await;
         }
         Scheme::S3 => "s3",
