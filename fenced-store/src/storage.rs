@@ -226,6 +226,12 @@ pub trait Storage<DB: Database>: Send + Sync + 'static {
     /// The highest number among the fences and the floor, with its name unless it is the floor's.
     async fn highest(&self, namespace: &Namespace) -> Result<(Option<Name>, i64)>;
 
+    /// Whether [`highest`](Self::highest) reads every record, in requests that each have a time
+    /// limit. It then gets as long as it takes, or a large store could never be recovered.
+    fn scans_for_highest(&self) -> bool {
+        false
+    }
+
     /// Removes the records at or below `horizon` that are not in use, having raised the floor to
     /// the highest of them. Returns how many.
     async fn prune(&self, namespace: &Namespace, horizon: i64) -> Result<u64>;

@@ -70,7 +70,9 @@ impl<'a, DB: Database> Admin<'a, DB> {
     }
 
     async fn highest(&self) -> Result<(Option<Name>, i64)> {
-        within(&*self.store.runtime, self.store.storage.highest(self.locks.namespace())).await
+        let Store { storage, runtime, .. } = self.store;
+        let highest = storage.highest(self.locks.namespace());
+        if storage.scans_for_highest() { highest.await } else { within(&**runtime, highest).await }
     }
 }
 

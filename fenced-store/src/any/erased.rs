@@ -59,6 +59,10 @@ impl<DB: Database> Storage<AnyDb> for Erased<Arc<dyn Storage<DB>>> {
         self.0.highest(namespace).await
     }
 
+    fn scans_for_highest(&self) -> bool {
+        self.0.scans_for_highest()
+    }
+
     async fn prune(&self, namespace: &Namespace, horizon: i64) -> Result<u64> {
         self.0.prune(namespace, horizon).await
     }

@@ -76,6 +76,10 @@ impl<S: Atomic> Storage<S::Database> for Buffered<S> {
         self.store.highest(namespace).await
     }
 
+    fn scans_for_highest(&self) -> bool {
+        true
+    }
+
     async fn prune(&self, namespace: &Namespace, horizon: i64) -> Result<u64> {
         self.store.prune(namespace, horizon).await
     }

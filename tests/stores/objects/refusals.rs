@@ -72,6 +72,7 @@ async fn a_wrong_setting_is_named_and_no_secret_is(bucket: Bucket) -> Result<()>
     for (url, cause) in [
         (with("secret_access_key", "S3CRET"), "SignatureDoesNotMatch"),
         (with("endpiont", "S3CRET"), "endpiont"),
+        (with("endpoint", "http://not a host"), "URI"),
         (with("tls_ca", "ca.pem"), "SSL_CERT_FILE"),
         (with("allow_http", "false"), "scheme"),
         (with("conditional_put", "disabled"), "conditional"),

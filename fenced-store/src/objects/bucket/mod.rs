@@ -19,6 +19,16 @@ pub(super) use self::directory::Directory;
 pub(super) use self::service::Service;
 use crate::{Error, ErrorKind, Result};
 
+/// The client's words for what trying again will not mend. It has no variant for these.
+const MISTAKES: [&str; 6] = [
+    "incorrectly configured region",
+    "400 Bad Request",
+    "501 Not Implemented",
+    "builder error",
+    "Invalid URI",
+    "header value",
+];
+
 /// A *cell* as it was read. A cell is replaced only on condition of its version.
 pub(super) struct Cell {
     pub body: Bytes,
@@ -84,11 +94,8 @@ fn classify(error: object_store::Error) -> Error {
 
     let root = causes(&error).last().map(ToString::to_string).unwrap_or_default();
     let text = error.to_string();
-    // The crate has no variant for these: a wrong region, a malformed request, a refused scheme.
     let is_mistake =
-        ["incorrectly configured region", "400 Bad Request", "501 Not", "builder error"]
-            .iter()
-            .any(|words| text.contains(words) && !text.contains("RequestTimeout"));
+        MISTAKES.iter().any(|words| text.contains(words)) && !text.contains("RequestTimeout");
     let kind = match &error {
         E::Generic { .. } if is_mistake || root.contains("certificate") => ErrorKind::Invalid,
         E::Generic { .. } => io_cause(&error).map_or(ErrorKind::Unavailable, kind_of),
