@@ -10,7 +10,7 @@ use crate::rig::Rig;
 use crate::shop::{Layout, Way};
 use crate::traffic::Mix;
 use crate::workloads::locking::{self, Shape};
-use crate::workloads::{guard, memory, object, orders};
+use crate::workloads::{guard, keys, memory, object, orders};
 
 /// Our rate over the peer's for solo, spread and contended.
 const LOCK_TARGETS: [(Kind, [f64; 3]); 4] = [
@@ -60,6 +60,7 @@ enum Work {
     Locks { shape: Shape, ours: Recipe, theirs: Recipe },
     AfterBurst,
     Guard,
+    GuardKeys,
     GuardObject,
     Traffic(Mix, Layout),
     Waiters,
@@ -87,6 +88,8 @@ fn all() -> Vec<Case> {
         }
     }
     add("guard", Etcd, target(0.75), Work::Guard);
+    add("guard-redis", Redis, target(0.8), Work::GuardKeys);
+    add("guard-etcd", Etcd, target(0.8), Work::GuardKeys);
     add("guard-object", S3, target(0.9), Work::GuardObject);
     for (name, mix, targets) in TRAFFIC_TARGETS {
         for (instances, ratio) in INSTANCES.into_iter().zip(targets) {
@@ -188,7 +191,7 @@ impl Case {
             Work::Locks { .. } | Work::AfterBurst | Work::Waiters | Work::LockMemory => {
                 vec![self.backend]
             }
-            Work::GuardObject => vec![S3],
+            Work::GuardKeys | Work::GuardObject => vec![self.backend],
             Work::Traffic(_, layout) => vec![self.backend, layout.store],
             _ => vec![self.backend, Postgres],
         }
@@ -213,6 +216,7 @@ impl Case {
             }
             Work::AfterBurst => locking::after_burst(rig, backend, pace).await,
             Work::Guard => guard::against_unguarded(rig, pace).await,
+            Work::GuardKeys => keys::against_unguarded(rig, backend, pace).await,
             Work::GuardObject => object::against_unguarded(rig, pace).await,
             Work::Traffic(mix, layout) if options.alone => {
                 let line = orders::alone(rig, (mix, layout), &options.traffic, pace).await;

@@ -3,7 +3,7 @@
 //! Every lease is 30 s, which is Fenced's default, and every release waits for the server's answer.
 
 mod advisory;
-mod etcd;
+pub mod etcd;
 mod fenced;
 mod lease_row;
 mod redis;

@@ -1,6 +1,7 @@
 //! What is measured, and how each run is checked.
 
 pub mod guard;
+pub mod keys;
 pub mod locking;
 pub mod memory;
 pub mod object;
