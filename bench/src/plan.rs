@@ -23,6 +23,14 @@ const LOCK_TARGETS: [(Kind, [f64; 3]); 4] = [
 const SHAPES: [(&str, Shape); 3] =
     [("solo", Shape::SOLO), ("spread", Shape::SPREAD), ("contended", Shape::CONTENDED)];
 
+/// Each against a plain lock under the same load.
+const RECIPES: [(&str, Option<f64>, Shape, Recipe); 4] = [
+    ("permit", Some(0.8), Shape::CONTENDED, Recipe::FencedPermit(3)),
+    ("permit-held", Some(0.8), Shape::WORKING, Recipe::FencedPermit(1)),
+    ("reader", None, Shape::SOLO, Recipe::FencedReader),
+    ("writer", None, Shape::SOLO, Recipe::FencedWriter),
+];
+
 /// Our rate over the peer's with one instance and with three.
 const TRAFFIC_TARGETS: [(&str, Mix, [f64; 2]); 5] = [
     ("hot", Mix::Hot, [5.0, 4.0]),
@@ -86,6 +94,14 @@ fn all() -> Vec<Case> {
         }
     }
     add("guard", Etcd, target(0.75), Work::Guard);
+    let (ours, theirs) = (Recipe::FencedLeader, Recipe::EtcdElectionService);
+    add("election", Etcd, target(4.0), Work::Locks { shape: Shape::CONTENDED, ours, theirs });
+    for (name, goal, shape, ours) in RECIPES {
+        for backend in [Etcd, ZooKeeper, Redis, Postgres, MySql, Sqlite] {
+            let work = Work::Locks { shape, ours, theirs: Recipe::Fenced };
+            add(name, backend, goal.and_then(target), work);
+        }
+    }
     for (name, mix, targets) in TRAFFIC_TARGETS {
         for (instances, ratio) in INSTANCES.into_iter().zip(targets) {
             for backend in BESIDE_POSTGRES {

@@ -11,6 +11,7 @@ use lock_core::runtime::Runtime;
 use crate::controls::Guard;
 use crate::link::Link;
 use crate::observer::Seen;
+use crate::recipes;
 use crate::remote_locks::RemoteLocks;
 use crate::remote_store::{RemoteStore, Server};
 use crate::schedule::{Job, OPENING, Way};
@@ -66,7 +67,7 @@ impl Client {
         tokio::time::sleep(world.schedule.time(job.start)).await;
         let (client, placed) = (self.clone(), order.clone());
         let outcome = process.start(async move {
-            let placing = client.place(&placed, job.way, if probe { 1 } else { ATTEMPTS });
+            let placing = client.place(&placed, job, if probe { 1 } else { ATTEMPTS });
             client.link.process.cancellable(placing).await.unwrap_or_else(|| {
                 client.link.world.saw(Seen::JobCancelled);
                 Outcome::Unknown
@@ -78,11 +79,11 @@ impl Client {
     }
 
     /// Believes exactly what the documentation says of each kind of error.
-    async fn place(&self, order: &Order, way: Way, attempts: u32) -> Outcome {
+    async fn place(&self, order: &Order, job: Job, attempts: u32) -> Outcome {
         let world = &self.link.world;
         let mut outcome = Outcome::Refused;
         for _ in 0..attempts {
-            let error = match self.attempt(order, way).await {
+            let error = match self.attempt(order, job).await {
                 Ok(true) => return Outcome::Acknowledged,
                 Ok(false) => return Outcome::Refused,
                 Err(error) => error,
@@ -100,10 +101,14 @@ impl Client {
         outcome
     }
 
-    async fn attempt(&self, order: &Order, way: Way) -> Result<bool> {
+    async fn attempt(&self, order: &Order, job: Job) -> Result<bool> {
         let names: Vec<_> = order.effects.keys().cloned().collect();
         let (shop, order) = (Shop::<false>(self.link.clone()), order.clone());
-        match way {
+        match job.way {
+            // It changes no ledger, like an order that is refused.
+            Way::Recipe(recipe) => {
+                recipes::perform(&self.link, &self.fenced, recipe, job).await.map(|()| false)
+            }
             Way::Keep(span) => {
                 let (world, mut held) = (&self.link.world, self.fenced.lock_all(names).await?);
                 let accepted = shop.serve(&mut held, &order).await?;

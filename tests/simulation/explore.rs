@@ -12,10 +12,11 @@ use proptest::test_runner::{Config, RngAlgorithm, TestError, TestRng, TestRunner
 use crate::controls::Guard;
 use crate::observer::Report;
 use crate::run::run;
-use crate::schedule::{Kind, Schedule, schedules};
+use crate::schedule::{Kind, Schedule, Work, schedules};
 
 #[derive(Clone, Copy)]
 pub struct Search {
+    pub work: Work,
     pub guard: Guard,
     pub faults: fn(Kind) -> bool,
 }
@@ -37,7 +38,7 @@ impl Search {
         let threads = thread::available_parallelism().map_or(1, NonZero::get);
         let found = OnceLock::new();
         let work = |first: usize| {
-            let schedules = schedules(self.faults);
+            let schedules = schedules(self.work, self.faults);
             for seed in seeds.clone().skip(first).step_by(threads) {
                 if found.get().is_some() {
                     return;

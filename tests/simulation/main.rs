@@ -8,6 +8,7 @@ mod link;
 mod lock_service;
 mod observer;
 mod process;
+mod recipes;
 mod remote_locks;
 mod remote_store;
 mod run;
@@ -25,20 +26,39 @@ use parking_lot::Mutex;
 use crate::controls::Guard;
 use crate::explore::{Counterexample, Search};
 use crate::observer::{Report, Seen};
-use crate::schedule::Kind;
+use crate::recipes::Breach;
+use crate::schedule::{Kind, Work};
 
 const SCHEDULES: u64 = 10_000;
-const PRODUCT: Search = Search { guard: Guard::Fenced, faults: |_| true };
+const PRODUCT: Search = Search { work: Work::Orders, guard: Guard::Fenced, faults: |_| true };
+
+/// A writer has 33 names, which makes these schedules slower.
+const RECIPE_SCHEDULES: u64 = 2_000;
+const RECIPES: Search = Search { work: Work::Recipes, ..PRODUCT };
 
 #[test]
 fn no_schedule_breaks_a_promise() {
+    keep_promises(PRODUCT, SCHEDULES, Seen::of_orders());
+}
+
+#[test]
+fn no_schedule_breaks_a_recipes_promise() {
+    keep_promises(RECIPES, RECIPE_SCHEDULES, Seen::OF_RECIPES);
+}
+
+fn keep_promises(search: Search, usual: u64, states: impl IntoIterator<Item = Seen>) {
     let first = setting("FENCED_SIM_SEED");
-    let count = setting("FENCED_SIM_SCHEDULES").unwrap_or(first.map_or(SCHEDULES, |_| 1));
+    let count = setting("FENCED_SIM_SCHEDULES").unwrap_or(first.map_or(usual, |_| 1));
     let first = first.unwrap_or(0);
 
-    let reached = Mutex::new(Seen::all().map(|seen| (seen, 0)).collect::<BTreeMap<_, u64>>());
-    let found = PRODUCT.explore(first..first.saturating_add(count), |report| {
-        report.seen.iter().for_each(|seen| *reached.lock().entry(*seen).or_default() += 1);
+    let reached =
+        Mutex::new(states.into_iter().map(|seen| (seen, 0)).collect::<BTreeMap<_, u64>>());
+    let found = search.explore(first..first.saturating_add(count), |report| {
+        let mut reached = reached.lock();
+        for (_, schedules) in reached.iter_mut().filter(|(seen, _)| report.seen.contains(seen)) {
+            *schedules += 1;
+        }
+        drop(reached);
         report.problems().is_empty()
     });
     if let Some(found) = found {
@@ -49,7 +69,7 @@ fn no_schedule_breaks_a_promise() {
     let reached = reached.into_inner();
     reached.iter().for_each(|(seen, schedules)| println!("{schedules:>10}  {seen:?}"));
     let missed: Vec<_> = reached.iter().filter(|(_, schedules)| **schedules == 0).collect();
-    assert!(count < SCHEDULES || missed.is_empty(), "never reached: {missed:?}");
+    assert!(count < usual || missed.is_empty(), "never reached: {missed:?}");
 }
 
 #[test]
@@ -67,6 +87,28 @@ fn with_an_unguarded_read_an_update_is_lost() {
     let found = lose_an_update(Guard::UnguardedRead, 0..SCHEDULES);
     assert!(found.report.seen.contains(&Seen::Fault(Kind::Lag)), "{found}");
     println!("{found}");
+}
+
+#[test]
+fn without_a_guard_each_promise_of_a_recipe_is_broken() {
+    let missing = Mutex::new(vec![
+        Breach::TooManyCommitters,
+        Breach::CommitAcrossWriter,
+        Breach::CommitAcrossReader,
+        Breach::DeposedLeaderCommitted,
+        Breach::TwoLeadersInOneTerm,
+    ]);
+    let search = Search { guard: Guard::Off, ..RECIPES };
+    for seed in 0..SCHEDULES {
+        search.explore(seed..seed + 1, |report| {
+            missing.lock().retain(|breach| !report.breaches.contains(&breach.to_string()));
+            true
+        });
+        if missing.lock().is_empty() {
+            return println!("{} schedules broke them all", seed + 1);
+        }
+    }
+    panic!("went unnoticed: {missing:?}");
 }
 
 #[test]
@@ -98,7 +140,7 @@ fn lose_an_update(guard: Guard, seeds: Range<u64>) -> Counterexample {
         let violations = report.history.check();
         !violations.iter().any(|violation| matches!(violation, Violation::NotConserved { .. }))
     };
-    let search = Search { guard, faults: Kind::is_honest };
+    let search = Search { guard, faults: Kind::is_honest, ..PRODUCT };
     search.explore(seeds, conserves).expect("the broken guard went unnoticed")
 }
 

@@ -11,6 +11,7 @@ use lock_core::backend;
 use lock_core::{Error, ErrorKind, GrantId, GuardSet, Name, Token};
 use tokio::time::Instant;
 
+use crate::recipes::Judge;
 use crate::schedule::{Fault, Kind, OPENING, Step};
 
 /// A state that the schedules must reach, or passing them would prove little.
@@ -49,13 +50,27 @@ pub enum Seen {
     StandbyHadClaimOnly,
     /// A holder that had read was refused its write, under a claim that a failover had ended.
     ClaimEndedByFailover,
+    /// A permit's holder, a reader, a writer or a leader was refused its write.
+    RecipeHolderRejected,
+    PermitsSideBySide,
+    ReadersSideBySide,
     Fault(Kind),
     PauseBefore(Step),
     PauseAfter(Step),
 }
 
 impl Seen {
-    pub fn all() -> impl Iterator<Item = Self> {
+    pub const OF_RECIPES: [Self; 7] = [
+        Self::RecipeHolderRejected,
+        Self::PermitsSideBySide,
+        Self::ReadersSideBySide,
+        Self::TransactionEvicted,
+        Self::NumberRepeated,
+        Self::FencePruned,
+        Self::LockBroken,
+    ];
+
+    pub fn of_orders() -> impl Iterator<Item = Self> {
         let pauses = |(step, _)| [Self::PauseBefore(step), Self::PauseAfter(step)];
         [
             Self::StaleWriteRejected,
@@ -122,6 +137,7 @@ impl Report {
 }
 
 pub struct Observer {
+    pub judge: Judge,
     db: MemoryDb,
     origin: Instant,
     report: Report,
@@ -151,6 +167,7 @@ impl Observer {
             report.history.ledgers.insert(name.into(), Ledger { opening, ..Ledger::default() });
         }
         Self {
+            judge: Judge::default(),
             db,
             origin: Instant::now(),
             report,
@@ -318,6 +335,9 @@ impl Observer {
 
     pub fn report(&mut self) -> Report {
         self.collect_writes();
+        let (breaches, seen) = self.judge.verdict();
+        self.report.breaches.extend(breaches.iter().map(ToString::to_string));
+        self.report.seen.extend(seen);
         for (name, ledger) in &mut self.report.history.ledgers {
             ledger.closing = self.db.get(name).unwrap_or_default();
         }

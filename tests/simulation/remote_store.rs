@@ -81,7 +81,8 @@ impl Storage<MemoryDb> for RemoteStore {
             }
             let mut access = Access::new(&tokens, isolation);
             (access.read_only, access.commits) = (read_only, &commits);
-            db.enter(access).await
+            let open = db.enter(access).await?;
+            Ok(open.inspect(|_| world.observer.lock().judge.entered(&tokens)))
         };
         let step = if read_only { Step::Read } else { Step::Begin };
         let Some(open) = self.link.call(step, enter).await? else { return Ok(None) };
@@ -134,11 +135,12 @@ impl Open<MemoryDb> for RemoteTransaction {
 
     async fn commit(self: Box<Self>) -> Result<()> {
         let Self { link, tokens, open } = *self;
-        let world = link.world.clone();
+        let (world, judged) = (link.world.clone(), tokens.clone());
         let commit = async move {
             let committed = open.commit().await;
-            if committed.is_err() {
-                world.saw(Seen::StaleCommitRejected);
+            match committed {
+                Ok(()) => world.observer.lock().judge.committed(&judged),
+                Err(_) => world.saw(Seen::StaleCommitRejected),
             }
             world.observer.lock().collect_writes();
             committed

@@ -6,6 +6,8 @@ use proptest::collection::vec;
 use proptest::prelude::*;
 use proptest::sample::select;
 
+use crate::recipes::{MOST_PERMITS, Recipe};
+
 pub const CLIENTS: usize = 3;
 
 /// Every lock name, in byte order, with its opening quantity. They are small enough to run out.
@@ -16,6 +18,7 @@ pub const OPENING: [(&str, i64); 3] = [("account/a", 3), ("account/b", 2), ("ite
 pub struct Schedule {
     /// Seeds latencies, jitter and grant ids.
     pub noise: u64,
+    pub work: Work,
     pub fair: bool,
     pub max_hold: Option<Span>,
     /// Whether the batcher's handler recognises an order that it has already committed.
@@ -50,6 +53,8 @@ pub enum Way {
     ByHand(Option<Span>),
     /// Keep the locks after the work, until they are wanted or lost, or for this long.
     Keep(Span),
+    /// Commit as the holder of a recipe. The job's amounts are not used.
+    Recipe(Recipe),
 }
 
 /// A request to the lock service or the store, a notification, or a point in the caller's work.
@@ -199,8 +204,14 @@ impl Schedule {
     }
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Work {
+    Orders,
+    Recipes,
+}
+
 /// Schedules whose faults are of the `allowed` kinds.
-pub fn schedules(allowed: fn(Kind) -> bool) -> impl Strategy<Value = Schedule> {
+pub fn schedules(work: Work, allowed: fn(Kind) -> bool) -> impl Strategy<Value = Schedule> {
     let settings = (
         any::<u64>().no_shrink(),
         prop::bool::weighted(0.1),
@@ -208,10 +219,22 @@ pub fn schedules(allowed: fn(Kind) -> bool) -> impl Strategy<Value = Schedule> {
         any::<bool>(),
         prop::bool::weighted(0.8),
     );
-    let jobs = prop_oneof![2 => vec(jobs(), 1..=7), 1 => vec(rush(), 3..=9)];
+    let jobs = match work {
+        Work::Orders => prop_oneof![2 => vec(jobs(), 1..=7), 1 => vec(rush(), 3..=9)].boxed(),
+        Work::Recipes => prop_oneof![
+            holders(&[
+                Recipe::Permit { of: MOST_PERMITS },
+                Recipe::Permit { of: MOST_PERMITS - 1 }
+            ]),
+            holders(&[Recipe::Read, Recipe::Read, Recipe::Write]),
+            holders(&[Recipe::Lead]),
+        ]
+        .boxed(),
+    };
     (settings, jobs, vec(faults(allowed), 0..=10)).prop_map(
-        |((noise, unfair, max_hold, idempotent, mixed), jobs, faults)| Schedule {
+        move |((noise, unfair, max_hold, idempotent, mixed), jobs, faults)| Schedule {
             noise,
+            work,
             fair: !unfair,
             max_hold,
             idempotent,
@@ -247,6 +270,16 @@ fn rush() -> impl Strategy<Value = Job> {
         way,
         amounts,
     })
+}
+
+/// Jobs that compete for one recipe.
+fn holders(recipes: &'static [Recipe]) -> impl Strategy<Value = Vec<Job>> {
+    let span = || prop_oneof![0..2_u32, 0..60_u32].prop_map(Span);
+    let job =
+        (0..CLIENTS, span(), span(), select(recipes)).prop_map(|(client, start, think, recipe)| {
+            Job { client, start, think, way: Way::Recipe(recipe), amounts: [0; 3] }
+        });
+    vec(job, 2..=6)
 }
 
 /// Two sales, two transfers, a sale that is paid from an account, and a debit.

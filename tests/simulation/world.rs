@@ -12,7 +12,8 @@ use tokio::time::Instant;
 use crate::lock_service::LockService;
 use crate::observer::{Observer, Seen};
 use crate::process::Process;
-use crate::schedule::{Fault, Kind, OPENING, Schedule, Step};
+use crate::recipes;
+use crate::schedule::{Fault, Kind, OPENING, Schedule, Step, Work};
 use crate::standby::{self, Standby};
 
 pub struct World {
@@ -137,7 +138,11 @@ impl World {
     /// The operator works from another client, so its calls meet faults like any others.
     fn send_operator(self: &Arc<Self>, struck: &Process, kind: Kind, span: Duration) {
         let Some((process, fenced)) = self.another_client(struck) else { return };
-        let (world, (name, _)) = (self.clone(), OPENING[self.draw(OPENING.len())]);
+        let names = match self.schedule.work {
+            Work::Orders => OPENING.map(|(name, _)| name),
+            Work::Recipes => recipes::NAMES,
+        };
+        let (world, name) = (self.clone(), names[self.draw(names.len())]);
         // Either into the step itself, or into whatever a long pause has led to.
         let delay = span * self.draw(2) as u32;
         let repair = process.start(async move {

@@ -34,6 +34,7 @@ fn register_on<DB: Sql>(suite: &mut Suite) {
         DB,
         [
             fenced_enter_says_why_it_refuses_and_nothing_lands,
+            fenced_enter_takes_several_tokens_and_needs_them_all,
             fenced_enter_alone_in_autocommit_is_refused,
             fenced_enter_is_evicted_by_a_claim_and_by_a_revocation,
             a_session_that_once_called_fenced_enter_is_left_alone,
@@ -95,6 +96,29 @@ async fn fenced_enter_says_why_it_refuses_and_nothing_lands<DB: Sql>(
     }
     ensure!(run::<DB>(&mut session, "SELECT commits FROM fenced_fences").await? == 5);
     place.expect(&[("a", 0)]).await
+}
+
+async fn fenced_enter_takes_several_tokens_and_needs_them_all<DB: Sql>(
+    place: Place<DB>,
+) -> Result<()> {
+    let (a, b) = (place.claimed("a", 1).await?, place.claimed("b", 1).await?);
+    let both = enter::<DB>(&a).replace(&a.to_string(), &format!(" {a} \n {b}\n"));
+    let mut session = place.session().await?;
+    refused::<DB>(&mut session, &both, "outside a transaction").await?;
+    for sql in ["BEGIN", &both, "COMMIT"] {
+        run::<DB>(&mut session, sql).await?;
+    }
+    ensure!(run::<DB>(&mut session, "SELECT MIN(commits) FROM fenced_fences").await? == 1);
+
+    place.claimed("b", 2).await?;
+    let blank = enter::<DB>(&a).replace(&a.to_string(), " ");
+    for (sql, why) in [(both, "token 1 for lock \"b\" is stale"), (blank, "not a fencing token")] {
+        run::<DB>(&mut session, "BEGIN").await?;
+        refused::<DB>(&mut session, &sql, why).await?;
+        ensure!(set::<DB>(&mut session, "a", 1).await.is_err(), "it wrote after {sql}");
+        run::<DB>(&mut session, "COMMIT").await?;
+    }
+    Ok(())
 }
 
 async fn fenced_enter_alone_in_autocommit_is_refused<DB: Sql>(place: Place<DB>) -> Result<()> {

@@ -1,41 +1,56 @@
-//! Fenced's own locks, with the default settings.
+//! Fenced's own locks and recipes, with the default settings.
 
 use anyhow::{Context, Result};
 use async_trait::async_trait;
-use lock_core::{Guard, Locks};
+use lock_core::{GuardSet, Locks};
 
-use super::{Client, Lock};
+use super::{Client, LEADER, Lock, Recipe};
 use crate::rig::Place;
 
-pub async fn connect(place: &Place, fair: bool) -> Result<Locks> {
-    Ok(Locks::builder().fair(fair).connect(place.link.to_string()).await?)
+#[derive(Clone)]
+pub struct Ours {
+    locks: Locks,
+    recipe: Recipe,
+}
+
+pub async fn connect(place: &Place, recipe: Recipe) -> Result<Ours> {
+    let settings = Locks::builder().fair(!matches!(recipe, Recipe::FencedUnfair));
+    Ok(Ours { locks: settings.connect(place.link.to_string()).await?, recipe })
 }
 
 #[async_trait]
-impl Client for Locks {
+impl Client for Ours {
     async fn prepare(&self, name: &str) -> Result<Box<dyn Lock>> {
-        Ok(Box::new(Named { locks: self.clone(), name: name.into(), guard: None }))
+        Ok(Box::new(Named { client: self.clone(), name: name.into(), guards: None }))
     }
 
     async fn close(&self) {
-        Locks::close(self).await;
+        self.locks.close().await;
     }
 }
 
 struct Named {
-    locks: Locks,
+    client: Ours,
     name: String,
-    guard: Option<Guard>,
+    guards: Option<GuardSet>,
 }
 
 #[async_trait]
 impl Lock for Named {
     async fn acquire(&mut self) -> Result<Option<i64>> {
-        let guard = self.guard.insert(self.locks.lock(&self.name).await?);
-        Ok(Some(guard.token().number()))
+        let Self { client: Ours { locks, recipe }, name, guards } = self;
+        let guards = guards.insert(match *recipe {
+            Recipe::FencedLeader => locks.election(name).campaign(LEADER).await?.into(),
+            Recipe::FencedPermit(permits) => locks.semaphore(name, permits).acquire().await?.into(),
+            Recipe::FencedReader => locks.rw_lock(name).read().await?.into(),
+            Recipe::FencedWriter => locks.rw_lock(name).write().await?,
+            _ => locks.lock(name).await?.into(),
+        });
+        // The tokens of different permits are in no order.
+        Ok(guards.tokens().first().filter(|_| recipe.holders() == 1).map(|token| token.number()))
     }
 
     async fn release(&mut self) -> Result<()> {
-        Ok(self.guard.take().context("not held")?.release().await?)
+        Ok(self.guards.take().context("not held")?.release().await?)
     }
 }

@@ -19,6 +19,9 @@ use crate::rig::Place;
 
 const TTL: Duration = Duration::from_secs(30);
 
+/// What a candidate campaigns with.
+const LEADER: &str = "10.0.0.7:8080";
+
 /// What one process would have.
 #[async_trait]
 pub trait Client: Send + Sync {
@@ -43,6 +46,12 @@ pub trait Lock: Send {
 pub enum Recipe {
     Fenced,
     FencedUnfair,
+    FencedLeader,
+    /// One permit of so many.
+    FencedPermit(usize),
+    FencedReader,
+    FencedWriter,
+    EtcdElectionService,
     EtcdLockService,
     ZooKeeperClient,
     Rslock,
@@ -62,9 +71,20 @@ impl Recipe {
         }
     }
 
+    /// How many tasks may hold one name at a time.
+    pub fn holders(self) -> usize {
+        if let Self::FencedPermit(permits) = self { permits } else { 1 }
+    }
+
     pub fn name(self) -> &'static str {
         match self {
-            Self::Fenced | Self::FencedUnfair => "Fenced",
+            Self::Fenced => "a plain Fenced lock",
+            Self::FencedUnfair
+            | Self::FencedLeader
+            | Self::FencedPermit(_)
+            | Self::FencedReader
+            | Self::FencedWriter => "Fenced",
+            Self::EtcdElectionService => "etcd Election service",
             Self::EtcdLockService => "etcd Lock service",
             Self::ZooKeeperClient => "zookeeper-client's lock",
             Self::Rslock => "rslock, 2 ms retry",
@@ -76,9 +96,16 @@ impl Recipe {
 
     pub async fn connect(self, place: &Place) -> Result<Box<dyn Client>> {
         Ok(match self {
-            Self::Fenced => Box::new(fenced::connect(place, true).await?),
-            Self::FencedUnfair => Box::new(fenced::connect(place, false).await?),
+            Self::Fenced
+            | Self::FencedUnfair
+            | Self::FencedLeader
+            | Self::FencedPermit(_)
+            | Self::FencedReader
+            | Self::FencedWriter => Box::new(fenced::connect(place, self).await?),
             Self::EtcdLockService => Box::new(etcd::connect(&place.address).await?),
+            Self::EtcdElectionService => {
+                Box::new(etcd::Elections(etcd::connect(&place.address).await?))
+            }
             Self::ZooKeeperClient => Box::new(zookeeper::connect(place).await?),
             Self::Rslock => Box::new(redis::connect(place)),
             Self::LeaseRow => Box::new(lease_row::connect(place).await?),

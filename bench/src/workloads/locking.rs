@@ -21,12 +21,16 @@ pub struct Shape {
     tasks_per_client: usize,
     /// Whether all want one name. Otherwise each task has its own.
     contended: bool,
+    /// How long each holder works.
+    hold: Duration,
 }
 
 impl Shape {
-    pub const SOLO: Self = Self { clients: 1, tasks_per_client: 1, contended: false };
-    pub const SPREAD: Self = Self { clients: 1, tasks_per_client: 64, contended: false };
-    pub const CONTENDED: Self = Self { clients: 16, tasks_per_client: 1, contended: true };
+    pub const SOLO: Self =
+        Self { clients: 1, tasks_per_client: 1, contended: false, hold: Duration::ZERO };
+    pub const SPREAD: Self = Self { tasks_per_client: 64, ..Self::SOLO };
+    pub const CONTENDED: Self = Self { clients: 16, contended: true, ..Self::SOLO };
+    pub const WORKING: Self = Self { hold: Duration::from_millis(2), ..Self::CONTENDED };
 }
 
 pub async fn against(
@@ -50,7 +54,7 @@ pub async fn after_burst(rig: &mut Rig, backend: Kind, pace: Pace) -> Result<Out
 
 /// Hand-offs with 1,000 waiters against hand-offs with 100.
 pub async fn waiters(rig: &mut Rig, backend: Kind, pace: Pace) -> Result<Outcome> {
-    let queue = |tasks_per_client| Shape { clients: 10, tasks_per_client, contended: true };
+    let queue = |tasks_per_client| Shape { clients: 10, tasks_per_client, ..Shape::CONTENDED };
     let long = Crowd::gather(rig, backend, queue(100), Recipe::Fenced).await?;
     let short = Crowd::gather(rig, backend, queue(10), Recipe::Fenced).await?;
     let figures = rounds::duel(long, short, pace).await?;
@@ -88,20 +92,20 @@ struct Crowd {
 
 impl Crowd {
     async fn gather(rig: &mut Rig, backend: Kind, shape: Shape, recipe: Recipe) -> Result<Self> {
-        let Shape { contended, .. } = shape;
         let place = rig.place(backend).await?;
         // Peers have no namespaces, and must not meet the history of an earlier row's names.
         let prefix = format!("{:08x}", fastrand::u32(..));
-        let shared = Arc::<Mutex<Witness>>::default();
+        let shared =
+            Arc::new(Mutex::new(Witness { others: recipe.holders() - 1, ..Witness::default() }));
         let (mut clients, mut tasks) = (Vec::new(), Vec::new());
         for _ in 0..shape.clients {
             let client = recipe.connect(&place).await?;
             for _ in 0..shape.tasks_per_client {
                 let id = tasks.len();
                 let (name, witness) =
-                    if contended { (0, shared.clone()) } else { (id, Arc::default()) };
+                    if shape.contended { (0, shared.clone()) } else { (id, Arc::default()) };
                 let lock = client.prepare(&format!("{prefix}-{name}")).await?;
-                tasks.push(Task { id, lock, witness, contended });
+                tasks.push(Task { id, lock, witness, shape });
             }
             clients.push(client);
         }
@@ -123,28 +127,32 @@ struct Task {
     id: usize,
     lock: Box<dyn Lock>,
     witness: Arc<Mutex<Witness>>,
-    contended: bool,
+    shape: Shape,
 }
 
 impl Worker for Task {
     async fn step(&mut self) -> Result<bool> {
         let token = self.lock.acquire().await?;
         let new_owner = self.witness.lock().enter(self.id, token)?;
-        if self.contended {
+        if !self.shape.hold.is_zero() {
+            tokio::time::sleep(self.shape.hold).await;
+        } else if self.shape.contended {
             // Lets the others run, so that a second holder would be caught inside.
             tokio::task::yield_now().await;
         }
-        self.witness.lock().occupied = false;
+        self.witness.lock().inside -= 1;
         self.lock.release().await?;
         // A holder that takes its own lock again has handed nothing over.
-        Ok(new_owner || !self.contended)
+        Ok(new_owner || !self.shape.contended)
     }
 }
 
 /// Sees every grant of one name.
 #[derive(Default)]
 struct Witness {
-    occupied: bool,
+    inside: usize,
+    /// How many may be inside when another enters.
+    others: usize,
     owner: Option<usize>,
     token: Option<i64>,
 }
@@ -152,11 +160,11 @@ struct Witness {
 impl Witness {
     /// Checks a grant, and says whether the lock has changed hands.
     fn enter(&mut self, owner: usize, token: Option<i64>) -> Result<bool> {
-        ensure!(!self.occupied, "two tasks held one lock at once");
+        ensure!(self.inside <= self.others, "too many tasks held one lock at once");
         if let (Some(earlier), Some(token)) = (self.token, token) {
             ensure!(token > earlier, "token {token} was granted after token {earlier}");
         }
-        (self.occupied, self.token) = (true, token);
+        (self.inside, self.token) = (self.inside + 1, token);
         Ok(self.owner.replace(owner) != Some(owner))
     }
 }
@@ -187,7 +195,7 @@ mod tests {
             id,
             lock: Box::new(Broken(token)),
             witness: witness.clone(),
-            contended: true,
+            shape: Shape::CONTENDED,
         })
     }
 
@@ -195,7 +203,7 @@ mod tests {
     async fn two_holders_at_once_fail_the_run() {
         let [mut first, mut second] = tasks(None);
         let error = tokio::try_join!(first.step(), second.step()).unwrap_err();
-        assert_eq!(error.to_string(), "two tasks held one lock at once");
+        assert_eq!(error.to_string(), "too many tasks held one lock at once");
     }
 
     #[tokio::test]

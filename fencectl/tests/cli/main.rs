@@ -6,6 +6,7 @@ mod full;
 mod once;
 mod outages;
 mod protect;
+mod recipes;
 mod recovery;
 mod rig;
 mod run;
@@ -31,6 +32,7 @@ fn main() -> anyhow::Result<std::process::ExitCode> {
     let mut suite = Suite::new();
     usage::register(&mut suite);
     run::register(&mut suite);
+    recipes::register(&mut suite);
     terminal::register(&mut suite);
     once::register(&mut suite);
     outages::register(&mut suite);

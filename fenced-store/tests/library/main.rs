@@ -10,6 +10,7 @@ mod held;
 mod lock_layer;
 mod mixing;
 mod per_call;
+mod recipes;
 mod retrying;
 
 use fenced_store::{Fenced, MemoryDb, Store};

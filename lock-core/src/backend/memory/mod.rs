@@ -42,11 +42,13 @@ impl Memory {
         Self::default()
     }
 
-    /// Ends the current grant of `name` in every namespace, as if its holder had been paused
-    /// past its lease. The next waiter gets the lock.
+    /// Ends the current grants of `name` in every namespace, as if their holders had been paused
+    /// past their leases. The next waiter gets the lock.
     pub fn expire(&self, name: &str) {
         if let Ok(name) = Name::new(name) {
-            self.0.lock().values_mut().for_each(|queues| queues.expire(&name));
+            for name in name.parts().iter().chain([&name]) {
+                self.0.lock().values_mut().for_each(|queues| queues.expire(name));
+            }
         }
     }
 

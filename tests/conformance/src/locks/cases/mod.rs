@@ -12,6 +12,7 @@ macro_rules! cases {
 }
 
 mod admin;
+mod election;
 mod exclusion;
 mod expiry;
 mod holding;
@@ -23,6 +24,8 @@ mod outages;
 mod owners;
 mod per_call;
 mod queueing;
+mod rw_lock;
+mod semaphore;
 mod steps;
 mod wanting;
 
@@ -31,6 +34,9 @@ pub const ALL: &[&[super::Case]] = &[
     outages::CASES,
     holding::CASES,
     expiry::CASES,
+    election::CASES,
+    rw_lock::CASES,
+    semaphore::CASES,
     leftovers::CASES,
     exclusion::CASES,
     queueing::CASES,

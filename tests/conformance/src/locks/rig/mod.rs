@@ -8,7 +8,8 @@ use std::{net::SocketAddr, sync::Arc, time::Duration};
 
 use anyhow::Result;
 use futures_util::future::try_join_all;
-use lock_core::{Builder, Locks, Namespace, Source, backend::Backend};
+use lock_core::backend::{Backend, Scope};
+use lock_core::{Builder, Locks, Namespace, Source};
 
 pub use self::{process::Process, tap::Tap, wire::Wire};
 use super::Fixture;
@@ -81,6 +82,12 @@ impl Rig {
     /// A mortal client that can be frozen.
     pub async fn process(&self) -> Result<Process> {
         Process::start(self.clone()).await
+    }
+
+    /// How many entries the namespace has.
+    pub async fn entries(&self) -> Result<usize> {
+        let backend = self.fixture.backend(self.namespace.clone()).await?;
+        Ok(backend.inspect(Scope::Prefix("")).await?.len())
     }
 
     async fn connect_via(&self, settings: Builder, via: Vec<SocketAddr>) -> Result<(Locks, Tap)> {

@@ -25,13 +25,14 @@ mod names;
 mod overtaking;
 mod pruning;
 mod reads;
+mod recipes;
 mod recovery;
 mod sets;
 mod transactions;
 
 use super::{Case, Fixture};
 
-pub fn all<F: Fixture>() -> [Vec<Case<F>>; 9] {
+pub fn all<F: Fixture>() -> [Vec<Case<F>>; 10] {
     [
         claims::cases(),
         reads::cases(),
@@ -42,5 +43,6 @@ pub fn all<F: Fixture>() -> [Vec<Case<F>>; 9] {
         sets::cases(),
         recovery::cases(),
         pruning::cases(),
+        recipes::cases(),
     ]
 }
