@@ -15,3 +15,7 @@ mod tower {}
 #[cfg(doctest)]
 #[doc = include_str!("../docs/batching.md")]
 mod batching {}
+
+#[cfg(doctest)]
+#[doc = include_str!("../docs/recipes.md")]
+mod recipes {}

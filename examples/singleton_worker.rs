@@ -7,8 +7,7 @@ use std::convert::Infallible;
 use std::time::Duration;
 
 use anyhow::{Context, ensure};
-use fenced_store::ErrorKind::OutcomeUnknown;
-use fenced_store::{Claim, Fenced, Locks, Memory, MemoryDb, Result, Store};
+use fenced_store::{Claim, Fenced, Held, Locks, Memory, MemoryDb, Result, Store};
 use tokio::sync::mpsc::{Sender, channel};
 
 const LOCK: &str = "jobs/outbox";
@@ -19,27 +18,12 @@ async fn worker(
     name: char,
     report: Sender<(char, i64)>,
 ) -> Result<Infallible> {
-    loop {
-        match lead(&fenced, name, &report).await {
-            Ok(()) => println!("{name} lost the lock and stopped"),
-            // After an unknown outcome too, as the next turn starts from the stored cursor.
-            Err(error) if error.kind().is_transient() || error.kind() == OutcomeUnknown => {
-                println!("{name} stopped: {error}");
-                tokio::time::sleep(Duration::from_secs(1)).await;
-            }
-            Err(error) => return Err(error),
-        }
-    }
-}
-
-async fn lead(fenced: &Fenced<MemoryDb>, name: char, report: &Sender<(char, i64)>) -> Result<()> {
-    let mut held = fenced.lock(LOCK).await?;
-    println!("{name} leads, with token {}", held.tokens()[0].number());
-    // The signal saves wasted work. It is the claim that keeps a late write out.
-    tokio::select! {
-        () = held.lost() => Ok(()),
-        Err(error) = process(&mut held, name, report) => Err(error),
-    }
+    // A loss drops the work, which saves effort. It is the claim that keeps a late write out.
+    let work = async move |term: &mut Held<MemoryDb>| {
+        println!("{name} leads, in term {}", term.tokens()[0].number());
+        process(term, name, &report).await
+    };
+    fenced.election(LOCK).lead(name.to_string(), work).await
 }
 
 async fn process(
