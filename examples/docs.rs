@@ -19,3 +19,7 @@ mod batching {}
 #[cfg(doctest)]
 #[doc = include_str!("../docs/stores/objects.md")]
 mod objects {}
+
+#[cfg(doctest)]
+#[doc = include_str!("../docs/recipes.md")]
+mod recipes {}

@@ -7,6 +7,7 @@ mod full;
 mod once;
 mod outages;
 mod protect;
+mod recipes;
 mod recovery;
 mod rig;
 mod run;
@@ -33,6 +34,7 @@ fn main() -> anyhow::Result<std::process::ExitCode> {
     let mut suite = Suite::new();
     usage::register(&mut suite);
     run::register(&mut suite);
+    recipes::register(&mut suite);
     terminal::register(&mut suite);
     once::register(&mut suite);
     data::register(&mut suite);
