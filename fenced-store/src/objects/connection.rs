@@ -45,7 +45,7 @@ impl ObjectConnection {
         self.upload(key, data::split(bytes.into())).await.map(drop)
     }
 
-    /// Like [`put`](Self::put), for all that `source` gives, of which it keeps 32 MiB in memory at
+    /// Like [`put`](Self::put), for all that `source` gives, of which it keeps 25 MiB in memory at
     /// most. Returns the size.
     pub async fn put_from(&mut self, key: &str, source: impl AsyncRead) -> Result<u64> {
         self.upload(key, data::read(source)).await

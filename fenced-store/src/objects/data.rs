@@ -16,14 +16,14 @@ use crate::store::Rejection;
 use crate::{Error, ErrorKind, Result, Token};
 
 /// The size of each part but the last. It belongs to the stored format.
-const PART: usize = 8 << 20;
+const PART: usize = 5 << 20;
 
 /// How many parts are on their way at once. With [`PART`], it bounds the memory.
-const IN_FLIGHT: usize = 3;
+const IN_FLIGHT: usize = 4;
 
 const MAX_SIZE: u64 = 1 << 40;
 
-/// An object's bytes, in pieces of up to 8 MiB. An error ends it: it is never cut short silently.
+/// An object's bytes, in pieces of up to 5 MiB. An error ends it: it is never cut short silently.
 pub type ObjectStream = BoxStream<'static, Result<Bytes>>;
 
 /// One version of an object.

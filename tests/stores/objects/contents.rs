@@ -13,7 +13,7 @@ use futures_util::{FutureExt, StreamExt, future::try_join_all};
 
 use super::{Bucket, expect, on, put};
 
-const PART: usize = 8 << 20;
+const PART: usize = 5 << 20;
 
 pub fn register(suite: &mut Suite) {
     on!(
