@@ -44,7 +44,10 @@
 //! | Feature | Adds |
 //! |---|---|
 //! | `postgres`, `mysql`, `sqlite` | That database, as a store and as a lock service, and `sqlx` |
-//! | `etcd`, `redis`, `zookeeper` | That lock service |
+//! | `etcd`, `redis` | That server, as a lock service and as a store: `EtcdDb`, `RedisDb` |
+//! | `zookeeper` | That lock service |
+//! | `s3`, `gcs`, `azure`, `file` | That object store: `ObjectDb`, and `object_store` |
+//! | `objects` | The same, for an `ObjectStore` of your own |
 //! | `tower`, `axum` | The `layer` module, and its extractor |
 
 mod admin;
@@ -55,6 +58,8 @@ mod buffered;
 mod claim;
 #[cfg(feature = "postgres")]
 pub mod driver;
+#[cfg(feature = "etcd")]
+mod etcd_db;
 mod fenced;
 mod held;
 mod job;
@@ -62,8 +67,12 @@ mod journal;
 #[cfg(feature = "tower")]
 pub mod layer;
 mod memory;
+#[cfg(feature = "objects")]
+mod objects;
 mod read;
 mod recipes;
+#[cfg(feature = "redis")]
+mod redis_db;
 mod retry;
 #[cfg(any(feature = "mysql", feature = "postgres", feature = "sqlite"))]
 pub mod sql;
@@ -76,6 +85,8 @@ pub use admin::{Admin, Enforcement, Recovery, StoreAdmin};
 pub use any::{AnyConnection, AnyDb};
 pub use batcher::{Batcher, BatcherBuilder, Handler};
 pub use claim::{Claim, Isolation};
+#[cfg(feature = "etcd")]
+pub use etcd_db::{EtcdConnection, EtcdDb};
 pub use fenced::Fenced;
 pub use held::Held;
 pub use job::Job;
@@ -84,8 +95,16 @@ pub use lock_core::{
     Memory, Name, Namespace, Result, Severity, Token, Url,
 };
 pub use memory::{Fault, MemoryConnection, MemoryDb};
+#[cfg(feature = "objects")]
+pub use object_store;
+#[cfg(feature = "objects")]
+pub use objects::{ObjectConnection, ObjectDb, ObjectSnapshot, ObjectStream};
 pub use read::Read;
 pub use recipes::{Election, RwLock, Semaphore};
+#[cfg(feature = "redis")]
+pub use redis;
+#[cfg(feature = "redis")]
+pub use redis_db::{RedisConnection, RedisDb};
 pub use retry::{Retry, Retrying, WorkError};
 #[cfg(feature = "sqlx")]
 pub use sqlx;

@@ -18,6 +18,8 @@
 mod commit;
 mod session;
 mod storage;
+#[cfg(any(feature = "etcd", feature = "redis"))]
+pub(crate) mod text;
 
 use async_trait::async_trait;
 use lock_core::{Finding, Name, Namespace};
@@ -26,7 +28,7 @@ pub(crate) use self::session::Session;
 #[allow(unused_imports, reason = "the stores may be left out of a build")]
 pub(crate) use self::storage::storage;
 use crate::storage::Move;
-use crate::{Database, Fence, Job, Result, Token};
+use crate::{Database, ErrorKind, Fence, Job, Result, Token};
 
 /// What a store keeps for one name. For a name with none, the floor and zeros.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -96,6 +98,11 @@ pub(crate) trait Atomic: Sized + Send + Sync + 'static {
     /// The most names that one read or transaction covers.
     const MAX_NAMES: usize = Name::MAX_PER_CALL;
 
+    /// How many names `tokens` count as, towards that limit.
+    fn count_names(tokens: &[Token]) -> usize {
+        tokens.len()
+    }
+
     /// Starts a read or a transaction. By default a read checks its fences, and a transaction asks
     /// nothing of the store, so that one that only writes takes a single round trip.
     async fn begin(session: &mut Session<Self>) -> Result<()> {
@@ -135,4 +142,20 @@ pub(crate) trait Atomic: Sized + Send + Sync + 'static {
     async fn erase(&self, namespace: &Namespace) -> Result<()>;
 
     async fn check(&self) -> Result<Vec<Finding>>;
+}
+
+/// Sends a request that is safe to repeat, and once more if it fails in passing. A connection can
+/// have died, or lost its primary, at any time since its last use.
+pub(crate) async fn repeated<T, F: Future<Output = Result<T>>>(send: impl Fn() -> F) -> Result<T> {
+    match send().await {
+        Err(error)
+            if matches!(error.kind(), ErrorKind::OutcomeUnknown | ErrorKind::Unavailable) => {}
+        outcome => return outcome,
+    }
+    send().await.map_err(|error| match error.kind() {
+        ErrorKind::OutcomeUnknown => {
+            error.recast(ErrorKind::Unavailable, "the store is unavailable")
+        }
+        _ => error,
+    })
 }

@@ -22,6 +22,8 @@ pub(crate) struct Session<S: Atomic> {
     /// Whether the caller has read anything, and so depends on `commits` staying as they are.
     has_read: bool,
     read_only: bool,
+    /// Why the first write that was refused was.
+    pub(super) refusal: Option<Error>,
     pub(super) journal: Journal,
 }
 
@@ -38,6 +40,7 @@ impl<S: Atomic> Session<S> {
             commits,
             has_read: false,
             read_only: access.read_only,
+            refusal: None,
             journal,
         }
     }
@@ -67,6 +70,12 @@ impl<S: Atomic> Session<S> {
         }
     }
 
+    /// Gathers a write. If it is refused so is the commit, or a caller who overlooked the error would
+    /// commit half of what was meant.
+    pub fn write(&mut self, write: impl FnOnce(&mut S::Buffer) -> Result<()>) -> Result<()> {
+        write(self.writing()?).inspect_err(|error| _ = self.refusal.get_or_insert(error.clone()))
+    }
+
     /// Asks the store whether the claim is current.
     pub async fn check(&mut self) -> Result<()> {
         let records = self.store.records(self.namespace(), &self.names).await?;
@@ -86,7 +95,12 @@ impl<S: Atomic> Session<S> {
             Err(error) => Err(error),
         };
         self.has_read |= judged.is_ok();
-        judged.inspect_err(|error| self.journal.failed(error))
+        self.noting(judged)
+    }
+
+    /// Passes an outcome on. A retry looks up here why the caller's work failed.
+    pub fn noting<T>(&self, outcome: Result<T>) -> Result<T> {
+        outcome.inspect_err(|error| self.journal.failed(error))
     }
 
     pub(super) async fn has_job(&mut self, job: &Job) -> Result<bool> {
