@@ -68,7 +68,7 @@ enum Work {
     Locks { shape: Shape, ours: Recipe, theirs: Recipe },
     AfterBurst,
     Guard,
-    GuardKeys,
+    GuardKeys { flushed: bool },
     GuardObject,
     Traffic(Mix, Layout),
     Waiters,
@@ -96,9 +96,6 @@ fn all() -> Vec<Case> {
         }
     }
     add("guard", Etcd, target(0.75), Work::Guard);
-    add("guard-redis", Redis, target(0.8), Work::GuardKeys);
-    add("guard-etcd", Etcd, target(0.8), Work::GuardKeys);
-    add("guard-object", S3, target(0.9), Work::GuardObject);
     let (ours, theirs) = (Recipe::FencedLeader, Recipe::EtcdElectionService);
     add("election", Etcd, target(4.0), Work::Locks { shape: Shape::CONTENDED, ours, theirs });
     for (name, goal, shape, ours) in RECIPES {
@@ -107,6 +104,9 @@ fn all() -> Vec<Case> {
             add(name, backend, goal.and_then(target), work);
         }
     }
+    add("guard-redis", Redis, target(0.8), Work::GuardKeys { flushed: false });
+    add("guard-etcd", Etcd, target(0.8), Work::GuardKeys { flushed: false });
+    add("guard-object", S3, target(0.9), Work::GuardObject);
     for (name, mix, targets) in TRAFFIC_TARGETS {
         for (instances, ratio) in INSTANCES.into_iter().zip(targets) {
             for backend in BESIDE_POSTGRES {
@@ -155,6 +155,7 @@ fn all() -> Vec<Case> {
             Work::Locks { shape: Shape::CONTENDED, ours, theirs },
         );
     }
+    add("guard-redis-aof", Redis, None, Work::GuardKeys { flushed: true });
     add("contended-after", Etcd, None, Work::AfterBurst);
 
     for (backend, _) in LOCK_TARGETS {
@@ -207,7 +208,7 @@ impl Case {
             Work::Locks { .. } | Work::AfterBurst | Work::Waiters | Work::LockMemory => {
                 vec![self.backend]
             }
-            Work::GuardKeys | Work::GuardObject => vec![self.backend],
+            Work::GuardKeys { .. } | Work::GuardObject => vec![self.backend],
             Work::Traffic(_, layout) => vec![self.backend, layout.store],
             _ => vec![self.backend, Postgres],
         }
@@ -232,7 +233,8 @@ impl Case {
             }
             Work::AfterBurst => locking::after_burst(rig, backend, pace).await,
             Work::Guard => guard::against_unguarded(rig, pace).await,
-            Work::GuardKeys => keys::against_unguarded(rig, backend, pace).await,
+            Work::GuardKeys { flushed: false } => keys::against_unguarded(rig, backend, pace).await,
+            Work::GuardKeys { flushed: true } => keys::on_flushing_redis(rig, pace).await,
             Work::GuardObject => object::against_unguarded(rig, pace).await,
             Work::Traffic(mix, layout) if options.alone => {
                 let line = orders::alone(rig, (mix, layout), &options.traffic, pace).await;

@@ -21,9 +21,7 @@ pub async fn against_unguarded(rig: &mut Rig, kind: Kind, pace: Pace) -> Result<
         (place.link.to_string(), Locks::connect("memory://").await?.lock("a").await?);
     let (guarded, plain, peer) = if kind == Kind::Redis {
         let claim = Store::new(RedisDb::connect(url).await?).await?.claim(guard.token()).await?;
-        let client = redis::Client::open(format!("redis://{}", place.address))?;
-        let plain = client.get_multiplexed_async_connection().await?;
-        (Way::GuardedRedis(claim), Way::Redis(plain), "MULTI")
+        (Way::GuardedRedis(claim), Way::Redis(connect(&place.address).await?), "MULTI")
     } else {
         let claim = Store::new(EtcdDb::connect(url).await?).await?.claim(guard.token()).await?;
         let plain = etcd::connect(&place.address).await?.kv_client();
@@ -33,6 +31,25 @@ pub async fn against_unguarded(rig: &mut Rig, kind: Kind, pace: Pace) -> Result<
     let (ours, theirs) =
         (seller(guarded, ["stock/1", "sold/1"]), seller(plain, ["stock/2", "sold/2"]));
     Ok(Outcome::new(peer, "commits/s", rounds::duel(ours, theirs, pace).await?))
+}
+
+/// The same with the settings under which Redis keeps each commit through a power cut.
+pub async fn on_flushing_redis(rig: &mut Rig, pace: Pace) -> Result<Outcome> {
+    let mut admin = connect(&rig.place(Kind::Redis).await?.address).await?;
+    let mut append = async |on| {
+        let settings = ["SET", "appendfsync", "always", "appendonly", on];
+        redis::cmd("CONFIG").arg(&settings).exec_async(&mut admin).await
+    };
+    append("yes").await?;
+    let outcome = against_unguarded(rig, Kind::Redis, pace).await;
+    append("no").await?;
+    outcome
+}
+
+async fn connect(address: &str) -> Result<MultiplexedConnection> {
+    Ok(redis::Client::open(format!("redis://{address}"))?
+        .get_multiplexed_async_connection()
+        .await?)
 }
 
 enum Way {

@@ -169,7 +169,7 @@ async fn a_commit_at_the_quota_reports_what_happened() -> Result<()> {
         let mut tx = claim.begin().await?;
         tx.put("count", (applied + 1).to_string()).and(tx.put("ballast", vec![0; 50_000]))?;
         match tx.commit().await {
-            Ok(()) => applied += 1,
+            Ok(()) if applied < 2000 => applied += 1,
             full => break full,
         }
     };

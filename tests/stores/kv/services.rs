@@ -184,7 +184,10 @@ async fn locks_and_fences_share_a_server(keys: Keys) -> Result<()> {
     fails(ErrorKind::Stale, write(&mut held, "a", 2).await)?;
     ensure!(fenced.admin().prune().await? == 1);
     ensure!(fenced.run("a", async |claim| read(claim, "a").await).await? == 1);
-    Ok(())
+
+    // A writer has 33 names.
+    write(&mut *fenced.rw_lock("b").write().await?, "b", 1).await?;
+    keys.expect("b", 1).await
 }
 
 async fn many_fences_are_scanned_and_pruned_in_pages(keys: Keys) -> Result<()> {
