@@ -17,9 +17,17 @@ mod tower {}
 mod batching {}
 
 #[cfg(doctest)]
+#[doc = include_str!("../docs/recipes.md")]
+mod recipes {}
+
+#[cfg(doctest)]
 #[doc = include_str!("../docs/stores/objects.md")]
 mod objects {}
 
 #[cfg(doctest)]
-#[doc = include_str!("../docs/recipes.md")]
-mod recipes {}
+#[doc = include_str!("../docs/stores/redis.md")]
+mod redis {}
+
+#[cfg(all(doctest, feature = "etcd"))]
+#[doc = include_str!("../docs/stores/etcd.md")]
+mod etcd {}

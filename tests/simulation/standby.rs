@@ -1,14 +1,25 @@
 //! A second server of the store, which has stopped following the first.
 
 use std::collections::BTreeMap;
+use std::sync::LazyLock;
 
 use fenced_store::storage::{Move, Storage};
 use fenced_store::{Fence, MemoryDb, Token};
-use lock_core::{Name, Namespace};
+use lock_core::{Name, Namespace, Role};
 use tokio::time::Instant;
 
 use crate::observer::Seen;
+use crate::recipes;
 use crate::schedule::OPENING;
+
+/// Every name that can have a fence.
+static NAMES: LazyLock<Vec<Name>> = LazyLock::new(|| {
+    let names = OPENING.map(|(name, _)| name).into_iter().chain(recipes::NAMES);
+    let names: Vec<_> = names.map(|name| Name::new(name).expect("a valid name")).collect();
+    let parts = names[OPENING.len()..].iter().flat_map(Name::parts);
+    let is_used = |part: &Name| !matches!(part.role(), Role::Permit(recipes::MOST_PERMITS..));
+    names.iter().cloned().chain(parts.filter(is_used)).collect()
+});
 
 /// The store as it was at one moment.
 #[derive(Clone)]
@@ -29,7 +40,8 @@ impl Standby {
         let name = |token: &Token| token.name().to_string();
         let lags =
             tokens.iter().map(name).any(|it| self.values.get(&it).copied() != primary.get(&it));
-        let has_claim = tokens.iter().all(|token| self.fences[token.name()] == Fence::of(token));
+        let has_claim =
+            tokens.iter().all(|token| self.fences.get(token.name()) == Some(&Fence::of(token)));
         lags.then_some(if has_claim { Seen::StandbyHadClaimOnly } else { Seen::StandbyLackedClaim })
     }
 }
@@ -50,7 +62,6 @@ pub async fn fail_over(db: &MemoryDb) -> Vec<(Name, i64)> {
 }
 
 async fn fences(db: &MemoryDb) -> BTreeMap<Name, Fence> {
-    let names = OPENING.map(|(name, _)| Name::new(name).expect("a valid name"));
-    let fences = db.fences(&Namespace::default(), &names).await.expect("memory does not fail");
-    names.into_iter().zip(fences).collect()
+    let fences = db.fences(&Namespace::default(), &NAMES).await.expect("memory does not fail");
+    NAMES.iter().cloned().zip(fences).collect()
 }

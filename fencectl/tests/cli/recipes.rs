@@ -79,6 +79,7 @@ async fn twelve_jobs_under_three_permits_peak_at_three(kind: Kind) -> Result<()>
 
 async fn a_watch_shows_each_holder_in_order(kind: Kind) -> Result<()> {
     let rig = Rig::with_locks(kind).await?;
+    rig.run("other", "true")?.expect(0).await?;
     let watch = rig.start(&["status", "relay", "--watch", "--json"])?;
     let labels = |watch: &Process| {
         let lines =

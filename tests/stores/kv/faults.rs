@@ -44,6 +44,8 @@ async fn unanswered(
     claim: &mut Claim<AnyDb>,
     meanwhile: impl Future<Output = Result<()>>,
 ) -> Result<Result<(), Error>> {
+    // On a new connection, Redis is not about to be asked for its replicas.
+    proxy.cut();
     let mut tx = claim.begin().await?;
     // It has read, so a second copy that was not recognised would conflict with the first.
     get(&mut tx, "a").await?;

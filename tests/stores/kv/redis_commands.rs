@@ -184,7 +184,7 @@ async fn a_full_server_takes_all_or_nothing_and_lets_keys_go(keys: Keys) -> Resu
         let round =
             |tx: &mut RedisConnection| fill(tx).and(tx.rpush("ballast", vec![0_u8; 1 << 20]));
         match commit(&mut old, round).await {
-            Ok(()) => applied += 1,
+            Ok(()) if applied < 20 => applied += 1,
             full => break full,
         }
     };
