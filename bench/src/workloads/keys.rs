@@ -7,7 +7,7 @@ use etcd_client::{KvClient, Txn, TxnOp};
 use fenced_store::redis::{self, aio::MultiplexedConnection};
 use fenced_store::{Claim, EtcdDb, RedisDb, Store};
 use fenced_tests::servers::Kind;
-use lock_core::Locks;
+use lock_core::{Locks, Url};
 
 use crate::load::{self, Sample, Worker};
 use crate::peers::etcd;
@@ -17,8 +17,11 @@ use crate::rounds::{self, Pace, Side};
 
 pub async fn against_unguarded(rig: &mut Rig, kind: Kind, pace: Pace) -> Result<Outcome> {
     let place = rig.place(kind).await?;
-    let (url, guard) =
-        (place.link.to_string(), Locks::connect("memory://").await?.lock("a").await?);
+    // Each row has a namespace of its own, as every lock service in memory starts from token 1.
+    let url = place.link.to_string();
+    let namespace = url.parse::<Url>()?.namespace().cloned().unwrap_or_default();
+    let guard =
+        Locks::builder().namespace(&namespace).connect("memory://").await?.lock("a").await?;
     let (guarded, plain, peer) = if kind == Kind::Redis {
         let claim = Store::new(RedisDb::connect(url).await?).await?.claim(guard.token()).await?;
         (Way::GuardedRedis(claim), Way::Redis(connect(&place.address).await?), "MULTI")
