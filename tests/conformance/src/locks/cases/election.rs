@@ -12,6 +12,7 @@ use crate::locks::Rig;
 cases!(Nothing: [
     a_frozen_leader_is_rejected_and_an_observer_sees_both_terms,
     candidates_lead_in_turn_with_their_own_values,
+    a_leader_is_never_seen_without_its_value,
     the_lead_loop_stops_its_work_on_loss_and_stands_again,
 ]);
 
@@ -75,6 +76,23 @@ async fn candidates_lead_in_turn_with_their_own_values(rig: Rig) -> Result<()> {
     }
     drop(term);
     until_empty(&rival).await
+}
+
+async fn a_leader_is_never_seen_without_its_value(rig: Rig) -> Result<()> {
+    let (locks, rival) = rig.pair().await?;
+    let (election, seen) = (locks.election(NAME), rival.election(NAME));
+    for _ in 0..30 {
+        let term = election.campaign("me").await?;
+        let watch = async {
+            while let Some(leader) = seen.leader().await? {
+                ensure!(leader.value == "me", "{leader:?}");
+            }
+            Ok(())
+        };
+        let (released, watched) = tokio::join!(term.release(), soon("it has resigned", watch));
+        released.map(|()| watched)???;
+    }
+    Ok(())
 }
 
 async fn the_lead_loop_stops_its_work_on_loss_and_stands_again(rig: Rig) -> Result<()> {
