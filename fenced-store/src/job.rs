@@ -1,11 +1,13 @@
 //! Records of work that must be done once.
 
-use lock_core::{Name, Namespace};
+use lock_core::{Name, Namespace, Role};
 
 use crate::store::within;
 use crate::{Claim, Database, Error, Result, Store, Token, Transaction};
 
 /// One occurrence of a job: the lock that it runs under, and a key such as its date.
+///
+/// The writer of a read-write lock of that name shares its records.
 ///
 /// Claim the lock, ask [`is_done_under`](Self::is_done_under), do the work, and
 /// [`record`](Self::record) it. Work in the transaction that records happens exactly once. Other work is repeated if the
@@ -76,7 +78,12 @@ impl Job {
     }
 
     fn token_in<'c, DB: Database>(&self, claim: &'c Claim<DB>) -> Result<&'c Token> {
-        let token = claim.token(&self.name).filter(|token| *token.namespace() == self.namespace);
+        let writer = || {
+            let writes = |name: &Name| name.role() == Role::Writer && self.name == *name.base();
+            claim.tokens().iter().find(|token| writes(token.name()))
+        };
+        let token = claim.token(&self.name).or_else(writer);
+        let token = token.filter(|token| *token.namespace() == self.namespace);
         token.ok_or_else(|| Error::invalid(format!("the claim has no token for {:?}", self.name)))
     }
 }

@@ -84,7 +84,7 @@ async fn produce(
 
 pub async fn get(GetArgs { key, name, store, locks }: GetArgs) -> Result<()> {
     let url = data_url(&store)?;
-    let found = match name {
+    let (found, whose) = match name {
         Some(name) => {
             let locks = locks.as_deref().map(connect::locks_url).transpose()?;
             let urls = || [&url].into_iter().chain(&locks);
@@ -96,15 +96,19 @@ pub async fn get(GetArgs { key, name, store, locks }: GetArgs) -> Result<()> {
                 _ => connect::namespace(urls())?,
             };
             let found = stores::committed(&url, &namespace, &Name::new(&name)?, &key).await;
-            found.map_err(|error| error.context(&url))?
+            let found = found.map_err(|error| error.context(&url))?;
+            (found, format!(" for the name {name:?} and the namespace {namespace:?}"))
         }
         None => {
             let remedy = "run this inside `fencectl run --store`, or give --name";
-            stores::get(&mut *resume(&url, remedy).await?.read().await?, &key).await?
+            (
+                stores::get(&mut *resume(&url, remedy).await?.read().await?, &key).await?,
+                String::new(),
+            )
         }
     };
     let Some(found) = found else {
-        return Err(Error::new(ErrorKind::Other, format!("there is no {key:?} in {url}")));
+        return Err(Error::new(ErrorKind::Other, format!("there is no {key:?} in {url}{whose}")));
     };
     print(found).await
 }

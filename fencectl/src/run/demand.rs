@@ -2,8 +2,11 @@
 
 use std::time::Duration;
 
+use fenced_store::Job;
 use futures_util::future::select_all;
-use lock_core::{Error, GuardSet, Kind, Locks, Name, Result, Role, Semaphore, Status, Token};
+use lock_core::{
+    Error, GuardSet, Kind, Locks, Name, Namespace, Result, Role, Semaphore, Status, Token,
+};
 use tokio::time::Instant;
 
 use crate::inspect;
@@ -85,13 +88,10 @@ impl Demand {
         [(&self.name, self.kind())].into_iter().chain(others.map(|name| (name, Kind::Lock)))
     }
 
-    /// The name under which `--once` keeps its record.
-    pub fn sole_name(&self) -> Result<Name> {
-        let writers = || self.name.parts().into_iter().find(|it| it.role() == Role::Writer);
+    /// The record that `--once` keeps.
+    pub fn job(&self, namespace: &Namespace, key: &str) -> Result<Job> {
         match self.way {
-            Way::Lock => Ok(self.name.clone()),
-            // A name that is too long has none, and is refused when it is taken.
-            Way::Write => Ok(writers().unwrap_or_else(|| self.name.clone())),
+            Way::Lock | Way::Write => Job::new(namespace.clone(), self.name.clone(), key),
             Way::Permit { .. } | Way::Read => Err(Error::invalid(
                 "--once cannot go with --permits or --read: two jobs with one key could run side \
                  by side. Wrap the command in a `fencectl run --once` of another name",

@@ -106,7 +106,7 @@ async fn run_locked(args: &Args) -> Result<Exit> {
         return Err(Error::invalid("--max-hold must be above zero"));
     }
     let service = args.locks.service(&stores)?;
-    let job = |key| Job::new(service.namespace.clone(), demand.sole_name()?, key);
+    let job = |key| demand.job(&service.namespace, key);
     let job = args.once.as_deref().map(job).transpose()?;
 
     let mut signals = Signals::take_over()?;

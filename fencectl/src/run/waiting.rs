@@ -233,7 +233,15 @@ impl Waiter<'_> {
             None => self.open_stores().await?,
         };
         let tokens = guards.tokens();
-        let claim_in = async |store| Fenced::new(locks.clone(), store).claim(&tokens).await;
+        let claim_in = async |store: Store<AnyDb>| {
+            let claim = Fenced::new(locks.clone(), store.clone()).claim(&tokens).await?;
+            // No other kind was in use when this job was granted, but a paused holder may be left.
+            // A job that has been paused itself must not shut its successor out.
+            for (name, kind) in self.demand.names().filter(|_| guards.is_held()) {
+                store.admin().revoke_other_kinds(locks.namespace(), name, kind).await?;
+            }
+            Ok::<_, Error>(claim)
+        };
         let mut claim = claim_in(first).await?;
         drop(try_join_all(others.into_iter().map(claim_in)).await?);
         // The pool may lead to a server that has not seen the last holder's record.

@@ -135,6 +135,10 @@ async fn mistakes_are_named() -> Result<()> {
         ("fencectl put ''", "a key is"),
         ("fencectl put a --store sqlite://a.db", "fenced_enter"),
         (r#"fencectl put a --store "$FENCED_STORE?namespace=other""#, "namespace"),
+        (
+            "fencectl put a --store 's3://b/p?access_key_id=a&secret_access_key=b&endpoint=http://127.0.0.1:1?region=r'",
+            "separated by",
+        ),
         (r#"fencectl get a --name job --store "$FENCED_STORE-typo""#, "no store here"),
     ] {
         mentions(&rig.run("job", script)?.expect(2).await?, cause)?;

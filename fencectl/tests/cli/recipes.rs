@@ -26,6 +26,7 @@ pub fn register(suite: &mut Suite) {
         suite,
         &[],
         a_name_in_use_as_another_kind_is_refused,
+        a_job_shuts_out_the_earlier_holders_of_every_kind,
         a_writer_waits_for_the_readers_and_shuts_them_out,
         break_ends_and_revokes_every_holder_of_a_recipe,
         also_holds_every_name_and_passes_every_token,
@@ -125,6 +126,19 @@ async fn a_name_in_use_as_another_kind_is_refused() -> Result<()> {
     Ok(())
 }
 
+async fn a_job_shuts_out_the_earlier_holders_of_every_kind() -> Result<()> {
+    let rig = Rig::with_file_store(Kind::Sqlite).await?;
+    let note = "mv current earlier; echo \"$FENCED_TOKEN\" >current";
+    rig.touch("current")?;
+    rig.run("job", note)?.expect(0).await?;
+    for options in ["--write job", "--permits 2 job", "job", "--read job", "--also job other"] {
+        ensure!(can_write(&rig, "current", rig.store.as_ref()).await?);
+        rig.run(options, note)?.expect(0).await?;
+        ensure!(!can_write(&rig, "earlier", rig.store.as_ref()).await?, "after {options}");
+    }
+    Ok(())
+}
+
 async fn a_writer_waits_for_the_readers_and_shuts_them_out() -> Result<()> {
     let rig = Rig::with_file_store(Kind::Sqlite).await?;
     let readers = ["a", "b"].map(|file| rig.run("--read ledger", &note_and_hold(file)));
@@ -143,7 +157,9 @@ async fn a_writer_waits_for_the_readers_and_shuts_them_out() -> Result<()> {
     }
     ensure!(!can_write(&rig, "a", rig.store.as_ref()).await?);
     ensure!(can_write(&rig, "closed", rig.store.as_ref()).await?);
-    rig.run("--write --once 2027 ledger", "exit 1")?.expect(0).await?;
+    for options in ["--write --once 2027 ledger", "--once 2027 ledger"] {
+        rig.run(options, "exit 1")?.expect(0).await?;
+    }
     rig.run("--read ledger", "true")?.expect(0).await?;
     ensure!(!can_write(&rig, "closed", rig.store.as_ref()).await?);
     Ok(())

@@ -6,7 +6,6 @@ use lock_core::{Name, Role};
 
 use super::Admin;
 use crate::storage::Move;
-use crate::store::within;
 use crate::{AnyDb, Database, Result, Store, Token};
 
 impl<DB: Database> Admin<'_, DB> {
@@ -55,11 +54,9 @@ impl<DB: Database> Admin<'_, DB> {
             let highest = numbers.entry(name.clone()).or_default();
             *highest = number.max(*highest);
         };
-        let parts = name.parts();
-        for store in stores.iter().filter(|_| !parts.is_empty()) {
-            let fences = within(&*store.runtime, store.storage.fences(namespace, &parts)).await?;
-            let claimed = parts.iter().zip(fences).filter(|(_, fence)| fence.grant.is_some());
-            claimed.for_each(|(part, fence)| raise(part, fence.number));
+        for store in &stores {
+            let claimed = store.admin().revocations(namespace, &name.parts()).await?;
+            claimed.iter().for_each(|step| raise(&step.name, step.to.number));
         }
         tokens.iter().for_each(|token| raise(token.name(), token.number()));
 

@@ -1,6 +1,6 @@
 use std::fmt;
 
-use lock_core::{Finding, Name, Namespace};
+use lock_core::{Finding, Kind, Name, Namespace};
 
 use crate::storage::{Move, Protection};
 use crate::store::{only, within};
@@ -67,6 +67,37 @@ impl<DB: Database> StoreAdmin<'_, DB> {
     pub async fn revoke(self, token: &Token) -> Result<()> {
         let revocation = Move::revoking(token.name(), token.number());
         self.0.settle(token.namespace(), &revocation).await.map(drop)
+    }
+
+    /// Shuts out whoever has claimed `name` as another [`Kind`] than `kind`. Call it when a name
+    /// changes its kind, since a claim as one kind does not touch the fences of another. If
+    /// cancelled, call it again.
+    pub async fn revoke_other_kinds(
+        self,
+        namespace: &Namespace,
+        name: &Name,
+        kind: Kind,
+    ) -> Result<()> {
+        let mut others = [vec![name.clone()], name.parts()].concat();
+        others.retain(|other| other.kind() != kind);
+        match &self.revocations(namespace, &others).await?[..] {
+            [] => Ok(()),
+            moves => self.0.settle_all(namespace, moves).await.map(drop),
+        }
+    }
+
+    /// The moves that would end the current claims of `names`.
+    pub(super) async fn revocations(
+        self,
+        namespace: &Namespace,
+        names: &[Name],
+    ) -> Result<Vec<Move>> {
+        if names.is_empty() {
+            return Ok(Vec::new());
+        }
+        let fences = within(&*self.0.runtime, self.0.storage.fences(namespace, names)).await?;
+        let claimed = names.iter().zip(fences).filter(|(_, fence)| fence.grant.is_some());
+        Ok(claimed.map(|(name, fence)| Move::revoking(name, fence.number)).collect())
     }
 
     /// Deletes a namespace's fences and floor. Its old tokens could then claim again, so it is for

@@ -50,7 +50,8 @@ impl Status {
     }
 
     fn of(group: &[&Entry]) -> Option<Self> {
-        let (base, kind) = key(group.first()?);
+        let first = &group.first()?.name;
+        let (base, kind) = (first.base(), first.kind());
         let holding = |entry: &Entry| {
             let Entry { name, holder, number, age, .. } = entry;
             Some(Holding {
@@ -76,15 +77,11 @@ pub(super) fn granted(entries: &[Entry]) -> impl Iterator<Item = &Entry> {
     groups(entries).flat_map(|group| granted_in(&group))
 }
 
-fn key(entry: &Entry) -> (&str, Kind) {
-    Part::split(&entry.name).map_or((&entry.name, Kind::Lock), |(base, part)| (base, part.kind()))
-}
-
 /// The entries of each name and kind, by part and then in queue order.
 fn groups(entries: &[Entry]) -> impl Iterator<Item = Vec<&Entry>> {
     let mut groups = BTreeMap::<_, Vec<_>>::new();
     for entry in entries {
-        groups.entry(key(entry)).or_default().push(entry);
+        groups.entry((entry.name.base(), entry.name.kind())).or_default().push(entry);
     }
     groups.into_values().map(|mut group| {
         group.sort_by_key(|entry| &entry.name);
@@ -96,22 +93,18 @@ fn granted_in<'a>(group: &[&'a Entry]) -> Vec<&'a Entry> {
     let is_line = |entry: &Entry| Part::of(&entry.name).is_some_and(Part::is_line);
     let (mut held, waiting): (Vec<_>, Vec<_>) =
         group.iter().copied().filter(|entry| !is_line(entry)).partition(|entry| entry.holds);
-    let Some(writer) = held.first().filter(|first| first.name.role() == Role::Writer) else {
+    let Some(&writer) = held.first().filter(|first| first.name.role() == Role::Writer) else {
         return held;
     };
-    // A writer gathers the seats in order, and keeps those before the one that it waits for. A
-    // reader of its own process looks just the same, but waits for several.
-    let mut own_waits = waiting.iter().filter(|entry| entry.holder == writer.holder);
-    let awaited = own_waits.next().filter(|_| own_waits.next().is_none()).map(|it| &it.name);
-    let parts = [Part::Exclusive].into_iter().chain((0..RwLock::MAX_READERS).map(Part::Seat));
-    let is_gathered = |(entry, part): &(&&Entry, Part)| {
-        Part::of(&entry.name) == Some(*part)
-            && entry.holder == writer.holder
-            && (*part == Part::Exclusive || Some(&entry.name) != awaited)
-    };
-    let gathered = held.iter().zip(parts).take_while(is_gathered).count();
-    if gathered <= RwLock::MAX_READERS {
-        held.drain(..gathered);
+    // A writer that still waits has some of the seats. Readers of its own process look the same,
+    // except that they were granted before it asked.
+    let is_its_own = |entry: &Entry| entry.holder == writer.holder && entry.number >= writer.number;
+    let waits_for =
+        |seat: &Entry| waiting.iter().any(|it| it.name == seat.name && it.holder == writer.holder);
+    let is_won =
+        |seat: &&Entry| is_its_own(seat) || seat.holder == writer.holder && !waits_for(seat);
+    if held.len() <= RwLock::MAX_READERS || !held.iter().all(is_won) {
+        held.retain(|entry| !is_its_own(entry));
     }
     held
 }

@@ -13,9 +13,12 @@ use futures_util::future::select_all;
 
 use super::part::Part;
 use crate::client::Wait;
-use crate::{Error, ErrorKind, Guard, GuardSet, Locks, Name, Result};
+use crate::{Error, ErrorKind, Guard, GuardSet, Kind, Locks, Name, Result};
 
-/// The first in line queues for this many of the locks, and polls for the rest.
+/// The first in line tries up to this many seats, one by one, before it queues for any.
+const TRIED: usize = 4;
+
+/// Then it queues for up to this many permits, and polls for the rest.
 const QUEUED_FOR: usize = 8;
 
 const LONGEST_POLL: Duration = Duration::from_millis(250);
@@ -81,12 +84,13 @@ impl Line {
     async fn in_turn(&self, seats: &[&Name], wait: Wait) -> Result<Guard> {
         let (_front, wait) = self.reach_front(wait).await?;
         // With seats to spare this is one write. Any failure shows again below.
-        if let [first, _, ..] = seats
-            && let Ok(guard) = self.take(first, Wait::No).await
-        {
+        let tried = seats.iter().skip(1).take(TRIED).copied();
+        if let Ok(guard) = self.try_each(tried.collect()).await {
             return Ok(guard);
         }
-        let (queued, polled) = seats.split_at(seats.len().min(QUEUED_FOR));
+        // A reader mostly waits for a writer, who frees all the seats at once.
+        let count = if self.name.kind() == Kind::RwLock { 1 } else { QUEUED_FOR };
+        let (queued, polled) = seats.split_at(seats.len().min(count));
         let waits = select_all(queued.iter().map(|seat| self.take(seat, wait).boxed()));
         tokio::select! {
             biased;
@@ -125,21 +129,20 @@ impl Line {
 
     async fn look(&self) -> Result<Look> {
         let mut entries = self.locks.admin().inspect_parts(self.name.base()).await?;
-        let own = Part::of(&self.name).map(Part::kind);
-        entries.retain(|entry| Part::of(&entry.name).map(Part::kind) == own);
+        entries.retain(|entry| entry.name.kind() == self.name.kind());
         let callers = entries.iter().filter(|entry| entry.name == self.name).count();
         Ok(Look { taken: entries.into_iter().map(|entry| entry.name).collect(), callers })
     }
 
     /// Has a refusal speak of the recipe, and not of a part.
     pub fn explain(&self, error: Error, wait: Wait) -> Error {
-        let Some((base, part)) = Part::split(&self.name) else { return error };
+        let (base, kind) = (self.name.base(), self.name.kind());
         let message = match wait {
             _ if error.kind() != ErrorKind::Busy => return error,
             Wait::For(limit) => format!("was not granted within {limit:?}"),
             _ => "is held by others".into(),
         };
-        Error::new(ErrorKind::Busy, format!("the {} {base:?} {message}", part.kind()))
+        Error::new(ErrorKind::Busy, format!("the {kind} {base:?} {message}"))
     }
 }
 

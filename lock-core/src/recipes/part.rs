@@ -137,6 +137,11 @@ impl Name {
         Part::split(self).map_or(self, |(base, _)| base)
     }
 
+    /// What a token of this name is a grant of.
+    pub fn kind(&self) -> Kind {
+        Part::of(self).map_or(Kind::Lock, Part::kind)
+    }
+
     /// What a token of this name is good for. A writer's first token is of [`Role::Writer`], and
     /// the others are those of all the readers that it keeps out.
     pub fn role(&self) -> Role {

@@ -64,7 +64,11 @@ impl Parts {
             (_, None) => return Err(scheme::unknown(text)),
             (Scheme::Memory, Some(rest)) => pasted::uncommented(rest),
             (Scheme::File, Some(rest)) if rest.starts_with('/') => pasted::uncommented(rest),
-            (Scheme::File, _) => return Err(scheme::unknown(text)),
+            (Scheme::File, _) => {
+                return Err(Error::invalid(
+                    "a directory is file:///DIR, with three slashes and an absolute path",
+                ));
+            }
             (scheme, Some(rest)) if scheme.is_object_store() => bucket(pasted::uncommented(rest))?,
             (_, Some(rest)) => parts.read_authority(pasted::uncommented(rest))?,
         };

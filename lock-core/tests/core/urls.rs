@@ -127,7 +127,7 @@ fn a_wrong_url_is_refused_with_its_cause() {
         ("postgres://host/db?sslmode=disable;password=S3CRET", "separated by `&`"),
         ("s3://", "BUCKET/PREFIX"),
         ("s3://localhost:9000/bucket", "endpoint"),
-        ("file://relative", "file:///DIR"),
+        ("file://relative", "three slashes"),
         ("file:dev.db", "sqlite://PATH"),
         ("memory://shared", "no host"),
         ("memory://?namespace=a.b", "a namespace is"),

@@ -61,7 +61,15 @@ pub(in crate::objects) fn azure(url: &Url) -> Result<Service> {
 }
 
 fn params<'a, Key: FromStr>(url: &'a Url, examples: &[&str]) -> Result<BTreeMap<&'a str, &'a str>> {
-    url.expose_params_if(|key| key.parse::<Key>().is_ok(), examples)
+    let params = url.expose_params_if(|key| key.parse::<Key>().is_ok(), examples)?;
+    // The server would get a request for something else, and answer that.
+    match params.values().any(|value| value.starts_with("http") && value.contains(['?', ';', '#']))
+    {
+        true => {
+            Err(Error::invalid("the URL's parameters follow one `?`, and are separated by `&`"))
+        }
+        false => Ok(params),
+    }
 }
 
 /// Puts Fenced's defaults before `params`, except those that a variable has set.

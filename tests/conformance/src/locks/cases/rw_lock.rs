@@ -17,6 +17,7 @@ cases!(Nothing: [
     readers_share_up_to_their_limit,
     a_waiting_writer_keeps_later_readers_out,
     a_writer_that_gives_up_lets_the_readers_in,
+    a_waiting_writer_never_shows_as_readers,
     breaking_the_readers_spares_the_writer_that_waits,
 ]);
 
@@ -111,6 +112,18 @@ async fn a_writer_that_gives_up_lets_the_readers_in(rig: Rig) -> Result<()> {
     let _second = locks.rw_lock(NAME).read_timeout(PATIENCE).await?;
     eventually("only the readers are left", || async { rig.entries().await.map(|it| it == 2) })
         .await
+}
+
+async fn a_waiting_writer_never_shows_as_readers(rig: Rig) -> Result<()> {
+    let (locks, rival) = (rig.client().await?, rig.connect(rig.lasting().label("rival")).await?);
+    let (_reader, writers) = (locks.rw_lock(NAME).read().await?, rival.rw_lock(NAME));
+    let writer =
+        tokio::spawn(async move { writers.write_timeout(Duration::from_millis(500)).await });
+    while !writer.is_finished() {
+        let status = locks.admin().status(NAME).await?;
+        ensure!(status.holdings.len() == 1, "{status:?}");
+    }
+    fails(Busy, writer.await?)
 }
 
 async fn breaking_the_readers_spares_the_writer_that_waits(rig: Rig) -> Result<()> {
