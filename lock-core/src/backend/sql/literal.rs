@@ -23,6 +23,12 @@ impl Syntax {
         })
     }
 
+    /// `args` between commas.
+    #[cfg(feature = "postgres")]
+    pub fn list(&self, args: &[Arg<'_>]) -> String {
+        args.iter().map(|arg| self.literal(*arg)).collect::<Vec<_>>().join(", ")
+    }
+
     fn literal(&self, arg: Arg<'_>) -> String {
         match arg {
             Arg::Integer(integer) => integer.to_string(),

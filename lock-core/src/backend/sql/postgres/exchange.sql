@@ -15,9 +15,10 @@ DECLARE
     -- A crash may undo a lease's own releases if they hand nothing on. The entries come back, and
     -- the client, which has given them up, releases what it does not know. A later grant of one
     -- of the names flushes the release with it.
-    losable boolean := me <> '' AND 'release' = ALL (steps);
+    losable boolean := me <> '';
     todo record;
-    freed integer;
+    taken integer := 0;
+    freed integer := 0;
     again boolean;
     told_me boolean;
     clock bigint;
@@ -63,42 +64,46 @@ BEGIN
         RETURN;
     END IF;
 
-    -- The statements of the loop take long to start. So a set that is all free skips them, as does
-    -- a small one that no one waits for. What is freed here counts as absent there.
-    IF steps <@ '{join,try}' THEN
-        serial := nextval('fenced_lock_numbers');
-        drawn := serial + boosted;
-        INSERT INTO fenced_locks SELECT unnest(names), space, serial, unnest(grants), me, clock, drawn
-        WHERE NOT EXISTS (
-            SELECT FROM unnest(names) AS wanted
-            WHERE (SELECT true FROM fenced_locks WHERE name = wanted AND namespace = space));
-        IF FOUND THEN
-            RETURN QUERY SELECT NULL::integer, unnest(grants), NULL::bytea, drawn,
-                NULL::bigint, NULL::bigint, NULL::bigint;
-            RETURN;
-        END IF;
-    ELSIF losable AND cardinality(steps) <= most THEN
-        DELETE FROM fenced_locks WHERE ctid = ANY (ARRAY(
-            SELECT l.ctid FROM unnest(names, grants) AS op (wanted, asker), LATERAL (
-                SELECT ctid FROM fenced_locks
-                WHERE name = wanted AND namespace = space AND grant_id = asker AND NOT queued
-                FOR UPDATE SKIP LOCKED) AS l));
-        GET DIAGNOSTICS freed = ROW_COUNT;
-        IF freed = cardinality(steps) THEN
-            SET LOCAL synchronous_commit = off;
-            RETURN QUERY SELECT * FROM unnest(array_fill(NULL::fenced_lock_view, ARRAY[freed]));
-            RETURN;
-        END IF;
-    END IF;
-
     -- Goes round again if a name changed hands and its op needs to see the new holder.
     LOOP
+        -- Takes the names that are free, and frees those that no one waits for. The statements
+        -- after these take long to start, and most exchanges need none of them.
+        IF steps && '{join,try}' THEN
+            serial := nextval('fenced_lock_numbers');
+            drawn := serial + boosted;
+            INSERT INTO fenced_locks SELECT wanted, space, serial, asker, me, clock, drawn
+            FROM (SELECT unnest(steps), unnest(names), unnest(grants)) AS op (step, wanted, asker)
+            WHERE step IN ('join', 'try')
+                AND (SELECT true FROM fenced_locks WHERE name = wanted AND namespace = space) IS NULL;
+            GET DIAGNOSTICS taken = ROW_COUNT;
+            losable := losable AND taken = 0;
+        END IF;
+        IF 'release' = ANY (steps) THEN
+            DELETE FROM fenced_locks WHERE ctid = ANY (ARRAY(
+                SELECT (
+                    SELECT ctid FROM fenced_locks
+                    WHERE name = wanted AND namespace = space AND grant_id = asker AND NOT queued
+                    FOR UPDATE SKIP LOCKED)
+                FROM (SELECT unnest(steps), unnest(names), unnest(grants)) AS op (step, wanted, asker)
+                WHERE step = 'release'));
+            GET DIAGNOSTICS freed = ROW_COUNT;
+        END IF;
+        IF taken + freed = cardinality(steps) THEN
+            IF losable THEN
+                SET LOCAL synchronous_commit = off;
+            END IF;
+            RETURN QUERY
+            SELECT NULL::integer, CASE WHEN step <> 'release' THEN asker END, NULL::bytea,
+                CASE WHEN step <> 'release' THEN drawn END, NULL::bigint, NULL::bigint, NULL::bigint
+            FROM (SELECT unnest(steps), unnest(grants)) AS op (step, asker);
+            RETURN;
+        END IF;
+
         -- Decides on each op's deed, and locks the rows that are to change. OFFSET 0 keeps a
         -- subquery from being run once for each use of its columns.
         SELECT
             array_agg(CASE
                 WHEN deed = 'blocked' THEN (1, NULL, NULL, NULL, NULL, NULL, NULL)::fenced_lock_view
-                WHEN deed = 'take' THEN (NULL, asker, NULL, NULL, NULL, NULL, NULL)::fenced_lock_view
                 WHEN deed = 'vacate' THEN NULL
                 WHEN holder = asker OR lease = me
                     THEN (NULL, holder, lease, number, held_for, remains, spot - head)::fenced_lock_view
@@ -108,9 +113,7 @@ BEGIN
             array_agg(asker) FILTER (WHERE step = 'release' AND deed IN ('stay', 'evict')) AS leaving,
             array_agg(address) FILTER (WHERE deed IN ('vacate', 'evict')) AS vacated,
             array_agg(wanted) FILTER (WHERE deed = 'mend') AS headless,
-            bool_or(deed IN ('evict', 'mend')) AS unsettled,
-            array_agg(wanted) FILTER (WHERE deed = 'take') AS free_names,
-            array_agg(asker) FILTER (WHERE deed = 'take') AS takers,
+            bool_or(deed IN ('take', 'evict', 'mend')) AS unsettled,
             array_agg(address) FILTER (WHERE deed = 'queue' AND NOT queued) AS unqueued,
             array_agg(wanted) FILTER (WHERE deed = 'queue') AS held_names,
             array_agg(asker) FILTER (WHERE deed = 'queue') AS joiners,
@@ -124,6 +127,7 @@ BEGIN
                     WHEN spot IS NOT NULL THEN 'mend'
                     ELSE 'stay'
                 END
+                WHEN step IN ('join', 'try') AND holder = asker THEN 'stay'
                 -- A name that is `queued` cannot be freed meanwhile, so a join needs no row.
                 WHEN (step = 'release' OR remains <= 0 OR (step = 'join' AND NOT queued))
                     AND address IS DISTINCT FROM
@@ -141,13 +145,14 @@ BEGIN
                         coalesce((SELECT expires FROM fenced_leases WHERE id = l.lease) - clock, 0)
                     END AS remains,
                     CASE
+                        WHEN l.grant_id = asker THEN NULL
                         WHEN step = 'join' AND l.queued THEN 1 + coalesce((
                             SELECT w.place FROM fenced_waiters w
                             WHERE w.name = wanted AND w.namespace = space AND w.place > l.place
                             ORDER BY w.place DESC LIMIT 1
                         ), l.place)
                         WHEN step = 'join' THEN 1 + l.place
-                        WHEN step IN ('check', 'look') AND l.grant_id IS DISTINCT FROM asker
+                        WHEN step IN ('check', 'look')
                             THEN (SELECT place FROM fenced_waiters WHERE grant_id = asker)
                     END AS spot
                 FROM unnest(steps, names, grants) WITH ORDINALITY AS op (step, wanted, asker, n)
@@ -161,10 +166,6 @@ BEGIN
         EXIT WHEN NOT writes;
         again := todo.unsettled;
 
-        -- Drawn with the names and rows locked, it is above that of each one's every earlier grant.
-        serial := nextval('fenced_lock_numbers');
-        drawn := serial + boosted;
-
         IF todo.leaving IS NOT NULL THEN
             DELETE FROM fenced_waiters WHERE grant_id = ANY (todo.leaving);
         END IF;
@@ -176,6 +177,8 @@ BEGIN
 
         -- Gives each name to its first live waiter, or frees it. Dead waiters before that one go.
         IF todo.vacated IS NOT NULL THEN
+            -- Drawn with the rows locked, it is above that of each name's every earlier grant.
+            drawn := nextval('fenced_lock_numbers') + boosted;
             WITH gone AS (
                 DELETE FROM fenced_locks WHERE ctid = ANY (todo.vacated)
                 RETURNING name, place, queued
@@ -221,10 +224,6 @@ BEGIN
         EXIT WHEN NOT again;
     END LOOP;
 
-    IF todo.takers IS NOT NULL THEN
-        INSERT INTO fenced_locks
-        SELECT unnest(todo.free_names), space, serial, unnest(todo.takers), me, clock, drawn;
-    END IF;
     IF todo.unqueued IS NOT NULL THEN
         UPDATE fenced_locks SET queued = true WHERE ctid = ANY (todo.unqueued);
     END IF;
@@ -236,9 +235,5 @@ BEGIN
         SET LOCAL synchronous_commit = off;
     END IF;
 
-    RETURN QUERY
-    SELECT blocked, holder, holder_lease,
-        CASE WHEN holder IS NOT NULL THEN coalesce(holder_number, drawn) END,
-        held_for, expires_in, behind
-    FROM unnest(todo.views);
+    RETURN QUERY SELECT * FROM unnest(todo.views);
 END $$;

@@ -4,17 +4,19 @@ mod arrays;
 mod checks;
 mod dialer;
 mod listener;
+mod session;
 
 use std::borrow::Cow;
 use std::sync::Arc;
 
 use async_trait::async_trait;
 use parking_lot::RwLock;
+use sqlx::PgPool;
 use sqlx::error::DatabaseError;
 use sqlx::postgres::PgRow;
-use sqlx::{AssertSqlSafe, Executor, PgConnection, PgPool};
 
 use self::dialer::{Dialer, Servers};
+use self::session::{Call, Session};
 use super::database::Database;
 use super::driver::{Arg, Check, Driver, Fault, Installed, Statements};
 use super::literal::Syntax;
@@ -31,19 +33,11 @@ const SYNTAX: Syntax =
 /// Up to this many grants, `wanted` looks each one up.
 const FEW: usize = 256;
 
-/// Starts every message, all of which is one transaction. Nothing is set for the session, which a
-/// pooler would pass on to other clients. The timeout ends a wait that its client has given up on.
-const PREAMBLE: &str = "SET TRANSACTION ISOLATION LEVEL READ COMMITTED; \
-    SET LOCAL bytea_output = hex; SET LOCAL lock_timeout = '5s';\n";
-
 /// Fails on a standby and on a server that is read-only, and does nothing on any other.
 const WRITABLE: &str = "SELECT FROM fenced_leases WHERE false FOR SHARE;\n";
 
 const JOIN: &str = "SELECT * FROM fenced_lock_join($1, $2, $3)";
 const LEAVE: &str = "SELECT * FROM fenced_lock_leave($1, $2, $3)";
-
-/// The frequent statements that write, and so need no [`WRITABLE`].
-const WRITES: [&str; 4] = [JOIN, LEAVE, Postgres::SQL.exchange, Postgres::SQL.renew];
 
 pub(crate) async fn connect(
     url: &Url,
@@ -70,7 +64,7 @@ struct Postgres {
     dialer: Dialer,
     home: Home,
     /// Where the tables were last found, quoted for SQL. A survey comes before any statement.
-    schema: RwLock<String>,
+    schema: RwLock<Arc<str>>,
 }
 
 impl Postgres {
@@ -82,20 +76,16 @@ impl Postgres {
 
     /// Sends `sql` with the tables' schema as its whole search path, which the functions inherit.
     /// Temporary tables would come first if they were not named.
-    async fn send_home(&self, connection: &mut PgConnection, sql: &str) -> Result<Vec<PgRow>> {
+    async fn send_home(&self, session: &mut Session, sql: &str) -> Result<Vec<PgRow>> {
         let mark = &self.dialer.mark;
         let sql = format!("{mark} SET LOCAL search_path = {}, pg_temp;\n{sql}", self.schema.read());
-        send(connection, &sql).await
+        session.send(&sql).await
     }
-}
-
-async fn send(connection: &mut PgConnection, sql: &str) -> Result<Vec<PgRow>> {
-    Ok(connection.fetch_all(sqlx::raw_sql(AssertSqlSafe([PREAMBLE, sql].concat()))).await?)
 }
 
 #[async_trait]
 impl Driver for Postgres {
-    type Connection = PgConnection;
+    type Connection = Session;
     type Row = PgRow;
 
     const SQL: Statements = Statements {
@@ -115,18 +105,22 @@ impl Driver for Postgres {
     const PUSHES: bool = true;
     const PROBE: &str = "SELECT pg_notify('fenced_' || encode($2, 'hex'), '')";
 
-    async fn connect(&self) -> Result<PgConnection> {
-        self.dialer.connect().await
+    async fn connect(&self) -> Result<Session> {
+        self.dialer.connect().await.map(Session::new)
     }
 
-    async fn run(
-        &self,
-        connection: &mut PgConnection,
-        sql: &str,
-        args: &[Arg<'_>],
-    ) -> Result<Vec<PgRow>> {
-        let writable = if WRITES.contains(&sql) { "" } else { WRITABLE };
-        self.send_home(connection, &[writable, &SYNTAX.render(sql, args)].concat()).await
+    async fn run(&self, session: &mut Session, sql: &str, args: &[Arg<'_>]) -> Result<Vec<PgRow>> {
+        let function = session::function_of(sql);
+        if let Some(function) = function {
+            let (mark, schema) = (&self.dialer.mark, &self.schema.read().clone());
+            let arguments = &SYNTAX.list(args);
+            if let Some(rows) = session.execute(Call { mark, schema, function, arguments }).await? {
+                return Ok(rows);
+            }
+        }
+        // These write, and so fail there by themselves.
+        let writable = if function.is_some() || sql == Self::SQL.renew { "" } else { WRITABLE };
+        self.send_home(session, &[writable, &SYNTAX.render(sql, args)].concat()).await
     }
 
     fn exchange(ops: &[Op]) -> &'static str {
@@ -145,22 +139,22 @@ impl Driver for Postgres {
         include_str!("wanted_among.sql").replace("$3", &names).into()
     }
 
-    async fn survey(&self, connection: &mut PgConnection) -> Result<Installed> {
-        let Some(schema) = self.home.find(connection).await? else {
+    async fn survey(&self, session: &mut Session) -> Result<Installed> {
+        let Some(schema) = self.home.find(&mut session.connection).await? else {
             return Ok(Installed::default());
         };
         // By its full name, since a path silently skips a schema that is closed to the role.
         let read = setup::READ_FORMAT.replace("FROM ", &format!("FROM {schema}."));
-        let format = setup::format::<Self>(send(connection, &read).await)?;
-        *self.schema.write() = schema;
-        let versions = self.send_home(connection, &routines::function_versions()).await?;
+        let format = setup::format::<Self>(session.send(&read).await)?;
+        *self.schema.write() = schema.into();
+        let versions = self.send_home(session, &routines::function_versions()).await?;
         Ok(Installed { format, routines: only_integer(&versions)? >= routines::VERSION })
     }
 
-    async fn install(&self, connection: &mut PgConnection, _: Installed) -> Result<()> {
+    async fn install(&self, session: &mut Session, _: Installed) -> Result<()> {
         // The script is one statement, and may outlast a default that suits the application's.
         let script = schema::postgres(&self.home);
-        send(connection, &format!("SET LOCAL statement_timeout = '30s'; {script}")).await.map(drop)
+        session.send(&format!("SET LOCAL statement_timeout = '30s'; {script}")).await.map(drop)
     }
 
     fn whereabouts(&self) -> Option<Finding> {

@@ -46,6 +46,8 @@ BEGIN
         tail := 1 + coalesce(tail, head);
         INSERT INTO fenced_waiters VALUES (wanted, space, tail, asker, me, fenced_lock_clock());
         seen.behind := tail - head;
+        -- See `losable` in fenced_lock_exchange.
+        SET LOCAL synchronous_commit = off;
         RETURN NEXT seen;
         RETURN;
     END IF;
