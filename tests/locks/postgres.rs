@@ -20,6 +20,7 @@ pub fn register(suite: &mut Suite) {
     });
     sql::register::<sqlx::Postgres>(suite, Kind::Postgres);
     sql::server::register(suite, Kind::Postgres);
+    sql::prepared::register(suite);
     sql::schemas::register(suite);
     sql::sets::register(suite);
     cases!(

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
+use fenced_conformance::eventually;
 use fenced_tests::runner::Suite;
 use fenced_tests::servers::{Kind, Link, Server};
 use futures_util::future::try_join_all;
@@ -24,6 +25,8 @@ pub fn register(suite: &mut Suite) {
             a_set_passes_over_the_dead_and_is_announced_as_each_client_can_read,
             a_queue_moves_on_after_its_holders_row_is_deleted,
             a_crash_undoes_no_hand_off_and_a_release_only_for_a_while,
+            an_exchange_is_flushed_if_it_grants,
+            a_waiter_whose_entry_a_crash_undid_joins_again,
         ]
     );
 }
@@ -166,5 +169,50 @@ async fn a_crash_undoes_no_hand_off_and_a_release_only_for_a_while(kind: Kind) -
     let handed = integer(&link, "count(*) FROM fenced_locks WHERE lease = 'b'").await?;
     ensure!(handed == 2, "the crash undid a hand-off");
     ensure!(cycle(&connect(&link).await?, "x").await? > before);
+    Ok(())
+}
+
+async fn an_exchange_is_flushed_if_it_grants(kind: Kind) -> Result<()> {
+    let link = with_leases(kind, &["a", "b", "c"]).await?;
+    for (function, lease, steps, names, flushed) in [
+        ("join", "a", "join", "x", true),
+        ("join", "b", "join", "x", false),
+        ("join", "c", "join", "x", false),
+        ("leave", "a", "release", "x", true),
+        ("exchange", "a", "join,try", "x,y", true),
+        ("exchange", "b", "release,join", "x,y", true),
+        ("exchange", "b", "join,join", "v,w", true),
+        ("exchange", "b", "release,try", "v,z", true),
+        ("exchange", "b", "release,release", "w,y", false),
+        ("leave", "b", "release", "z", false),
+        // No client would repeat a release that was made for someone else.
+        ("leave", "", "release", "y", true),
+    ] {
+        let owner = if lease.is_empty() { "a" } else { lease };
+        let grants: Vec<_> = names.split(',').map(|name| [owner, name].concat()).collect();
+        let call = format!(
+            "fenced_lock_{function}('default', '{lease}', '{{{steps}}}', '{{{names}}}', '{{{}}}')",
+            grants.join(",")
+        );
+        let commit = format!("SELECT current_setting('synchronous_commit') FROM {call} LIMIT 1");
+        ensure!((link.query_text(&commit).await? == "on") == flushed, "{call}");
+    }
+    Ok(())
+}
+
+async fn a_waiter_whose_entry_a_crash_undid_joins_again(kind: Kind) -> Result<()> {
+    let server = Server::builder(kind).setting("wal_writer_delay", "10s").start().await?;
+    let link = server.link();
+    let (holder, other) = (connect(&link).await?, connect(&link).await?);
+    let guard = holder.lock("a").await?;
+    let waiter = enqueue(&other, "a").await?;
+    server.kill().await?;
+    server.restart().await?;
+
+    let queued = || async { holder.status("a").await.map(|status| status.waiters.len() == 1) };
+    eventually("the waiter is in the queue", queued).await?;
+    let before = guard.token().number();
+    guard.release().await?;
+    ensure!(waiter.await??.token().number() > before);
     Ok(())
 }

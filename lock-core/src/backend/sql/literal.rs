@@ -1,7 +1,7 @@
 //! Statements with their values written in.
 //!
-//! A prepared statement takes several messages and belongs to one server connection. Plain text is
-//! one message, which the server has either whole or not at all, and it passes through any pooler.
+//! Bound values take several messages, and their statement belongs to one server connection. Text
+//! is one message, which the server has either whole or not at all, and it passes through any pooler.
 //! Nothing here needs escaping: a namespace is letters, digits, `-` and `_`, and the rest is hex.
 
 use super::driver::Arg;

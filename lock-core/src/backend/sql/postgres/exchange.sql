@@ -12,9 +12,9 @@ DECLARE
     -- By default the server's lock table has this many places for each connection.
     most constant integer := 64;
     writes constant boolean := steps[1] <> 'look';
-    -- A crash may undo a lease's own releases if they hand nothing on. The entries come back, and
-    -- the client, which has given them up, releases what it does not know. A later grant of one
-    -- of the names flushes the release with it.
+    -- A crash may undo a lease's own exchange if it grants nothing. This assumes that the client
+    -- compares its entries with the server's: it releases one that came back, and joins again for
+    -- one that went. Any later grant flushes the exchange with it, as does reading the watermark.
     losable boolean := me <> '';
     todo record;
     taken integer := 0;
@@ -64,11 +64,12 @@ BEGIN
         RETURN;
     END IF;
 
-    -- Goes round again if a name changed hands and its op needs to see the new holder.
+    -- Goes round again if a name changed hands or fell free, and its op needs to see that.
     LOOP
         -- Takes the names that are free, and frees those that no one waits for. The statements
         -- after these take long to start, and most exchanges need none of them.
         IF steps && '{join,try}' THEN
+            -- Drawn with the names locked, it is above that of each free one's every earlier grant.
             serial := nextval('fenced_lock_numbers');
             drawn := serial + boosted;
             INSERT INTO fenced_locks SELECT wanted, space, serial, asker, me, clock, drawn
