@@ -1,7 +1,7 @@
 //! Statements with their values written in.
 //!
-//! A prepared statement takes several messages and belongs to one server connection. Plain text is
-//! one message, which the server has either whole or not at all, and it passes through any pooler.
+//! Bound values take several messages, and their statement belongs to one server connection. Text
+//! is one message, which the server has either whole or not at all, and it passes through any pooler.
 //! Nothing here needs escaping: a namespace is letters, digits, `-` and `_`, and the rest is hex.
 
 use super::driver::Arg;
@@ -21,6 +21,12 @@ impl Syntax {
         numbered.fold(sql.replace("$now", self.now), |sql, (arg, n)| {
             sql.replace(&format!("${n}"), &self.literal(*arg))
         })
+    }
+
+    /// `args` between commas.
+    #[cfg(feature = "postgres")]
+    pub fn list(&self, args: &[Arg<'_>]) -> String {
+        args.iter().map(|arg| self.literal(*arg)).collect::<Vec<_>>().join(", ")
     }
 
     fn literal(&self, arg: Arg<'_>) -> String {
