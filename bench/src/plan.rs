@@ -13,12 +13,17 @@ use crate::workloads::locking::{self, Shape};
 use crate::workloads::{guard, keys, memory, object, orders};
 
 /// Our rate over the peer's for solo, spread and contended.
-const LOCK_TARGETS: [(Kind, [f64; 3]); 4] = [
-    (Etcd, [0.9, 2.0, 4.0]),
-    (ZooKeeper, [0.9, 1.5, 1.0]),
-    (Redis, [0.9, 1.0, 2.0]),
-    (Postgres, [0.9, 4.0, 3.0]),
+const LOCK_TARGETS: [(Kind, [f64; 3]); 6] = [
+    (Etcd, [0.95, 4.0, 6.0]),
+    (ZooKeeper, [1.1, 3.0, 1.5]),
+    (Redis, [0.95, 1.5, 3.0]),
+    (Postgres, [1.0, 4.0, 3.0]),
+    (MySql, [0.8, 2.0, 1.5]),
+    (Sqlite, [1.0, 10.0, 2.5]),
 ];
+
+/// The back ends of the rows about growth.
+const GROWING: [Kind; 4] = [Etcd, ZooKeeper, Redis, Postgres];
 
 const SHAPES: [(&str, Shape); 3] =
     [("solo", Shape::SOLO), ("spread", Shape::SPREAD), ("contended", Shape::CONTENDED)];
@@ -67,6 +72,7 @@ pub enum Measured {
 enum Work {
     Locks { shape: Shape, ours: Recipe, theirs: Recipe },
     AfterBurst,
+    Unfair,
     Guard,
     GuardKeys,
     GuardObject,
@@ -92,8 +98,14 @@ fn all() -> Vec<Case> {
 
     for (backend, targets) in LOCK_TARGETS {
         for ((name, shape), ratio) in SHAPES.into_iter().zip(targets) {
-            add(name, backend, target(ratio), locks(shape, Recipe::peer(backend)));
+            let work = match (name, backend) {
+                ("contended", Etcd) => Work::AfterBurst,
+                _ => locks(shape, Recipe::peer(backend)),
+            };
+            add(name, backend, target(ratio), work);
         }
+        // A longer tail is its price, so the p99 is not judged.
+        add("unfair", backend, Some(Goal::AtLeast(2.0)), Work::Unfair);
     }
     add("guard", Etcd, target(0.75), Work::Guard);
     let (ours, theirs) = (Recipe::FencedLeader, Recipe::EtcdElectionService);
@@ -136,8 +148,6 @@ fn all() -> Vec<Case> {
     }
 
     let others = [
-        (["solo-mysql", "spread-mysql", "contended-mysql"], MySql, Recipe::LeaseRow),
-        (["solo-sqlite", "spread-sqlite", "contended-sqlite"], Sqlite, Recipe::LeaseRow),
         (["solo-pooled", "spread-pooled", "contended-pooled"], Postgres, Recipe::PooledLeaseRow),
         (["solo-advisory", "spread-advisory", "contended-advisory"], Postgres, Recipe::Advisory),
     ];
@@ -146,24 +156,14 @@ fn all() -> Vec<Case> {
             add(name, backend, None, locks(shape, theirs));
         }
     }
-    for (backend, _) in LOCK_TARGETS {
-        let (ours, theirs) = (Recipe::FencedUnfair, Recipe::peer(backend));
-        add(
-            "contended-unfair",
-            backend,
-            None,
-            Work::Locks { shape: Shape::CONTENDED, ours, theirs },
-        );
-    }
-    add("contended-after", Etcd, None, Work::AfterBurst);
 
-    for (backend, _) in LOCK_TARGETS {
+    for backend in GROWING {
         add("growth-waiters", backend, Some(Goal::AtLeast(FLAT)), Work::Waiters);
     }
     add("growth-overload", Etcd, Some(Goal::AtMost(1.25)), Work::Overload(Mix::Hot));
     add("growth-baskets", Etcd, Some(Goal::AtMost(1.25)), Work::Overload(Mix::Baskets));
     add("growth-orders", Etcd, Some(Goal::AtLeast(FLAT)), Work::StoredOrders);
-    for (backend, _) in LOCK_TARGETS {
+    for backend in GROWING {
         add("growth-locks", backend, Some(Goal::AtMost(1.0)), Work::LockMemory);
     }
     cases
@@ -207,7 +207,7 @@ impl Case {
             Work::Locks { .. } | Work::AfterBurst | Work::Waiters | Work::LockMemory => {
                 vec![self.backend]
             }
-            Work::GuardKeys | Work::GuardObject => vec![self.backend],
+            Work::Unfair | Work::GuardKeys | Work::GuardObject => vec![self.backend],
             Work::Traffic(_, layout) => vec![self.backend, layout.store],
             _ => vec![self.backend, Postgres],
         }
@@ -223,6 +223,9 @@ impl Case {
         if goal.is_none() {
             pace.rounds = pace.rounds_without_goal;
         }
+        if !matches!(self.work, Work::AfterBurst) {
+            rig.replace_etcd().await?;
+        }
         if backend == ZooKeeper && !std::mem::replace(&mut rig.jvm_is_warm, true) {
             locking::warm(rig, backend, pace.jvm_warm_up).await?;
         }
@@ -231,6 +234,7 @@ impl Case {
                 locking::against(rig, backend, shape, [ours, theirs], pace).await
             }
             Work::AfterBurst => locking::after_burst(rig, backend, pace).await,
+            Work::Unfair => locking::unfair(rig, backend, pace).await,
             Work::Guard => guard::against_unguarded(rig, pace).await,
             Work::GuardKeys => keys::against_unguarded(rig, backend, pace).await,
             Work::GuardObject => object::against_unguarded(rig, pace).await,

@@ -64,12 +64,16 @@ impl Rig {
         Ok(Place { kind, link, address, process })
     }
 
-    /// Drops the last row's databases, whose vacuuming would otherwise be charged to the next.
-    /// It also replaces etcd, whose reads stay slower for good after a burst of writes.
-    pub async fn tidy(&mut self) -> Result<()> {
+    /// Replaces an etcd that has been used. Its reads stay slower for good after a burst of writes.
+    pub async fn replace_etcd(&mut self) -> Result<()> {
         if std::mem::take(&mut self.etcd_was_used) {
             self.server(Kind::Etcd)?.wipe_and_restart().await?;
         }
+        Ok(())
+    }
+
+    /// Drops the last row's databases, whose vacuuming would otherwise be charged to the next.
+    pub async fn tidy(&mut self) -> Result<()> {
         for link in std::mem::take(&mut self.postgres_databases) {
             let drop = format!("DROP DATABASE {} WITH (FORCE)", link.database_name());
             self.server(Kind::Postgres)?.execute(&drop).await?;

@@ -47,7 +47,7 @@ pub enum Goal {
     /// The least ratio to a peer. From 1 up, the p99 must also be no worse than the peer's.
     /// Each instance must get at least half of an even share of the work.
     Target(f64),
-    /// The least ratio to Fenced itself at a smaller size.
+    /// The least ratio to Fenced itself, at a smaller size or with its defaults.
     AtLeast(f64),
     /// The most memory, as a ratio.
     AtMost(f64),
