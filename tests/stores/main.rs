@@ -26,6 +26,7 @@ mod kv;
 mod logs;
 mod moving;
 mod objects;
+mod pages;
 mod place;
 mod pools;
 mod processes;
@@ -78,6 +79,7 @@ fn register<DB: Sql>(suite: &mut Suite) {
     reads::register::<DB>(suite);
     retrying::register::<DB>(suite);
     restores::register::<DB>(suite);
+    pages::register::<DB>(suite);
     sets::register::<DB>(suite);
     settings::register::<DB>(suite);
     defaults::register::<DB>(suite);

@@ -102,7 +102,7 @@ impl Demand {
     /// Fails if a name is in use as another kind, whose holders this job would run beside.
     pub async fn refuse_other_kinds(&self, locks: &Locks) -> Result<()> {
         for (name, kind) in self.names() {
-            if let Some(other) = locks.admin().uses(name).await?.iter().find(|it| it.kind != kind) {
+            if let Some(other) = locks.admin().other_uses(name, kind).await?.first() {
                 return Err(in_use_as(other, kind));
             }
         }

@@ -41,9 +41,9 @@ impl Group {
         #[cfg(target_os = "linux")]
         nix::sys::prctl::set_child_subreaper(true)?;
 
-        let mut sentinel = Sentinel::start()?;
+        // The launcher goes first, since the command has to wait for it and not for the sentinel.
         let id = helpers::launch(command, environment)?;
-        sentinel.watch(id)?;
+        let sentinel = Sentinel::start(id).inspect_err(|_| _ = killpg(id, Signal::SIGKILL))?;
         Ok(Self { id, sentinel })
     }
 

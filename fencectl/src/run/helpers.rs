@@ -46,14 +46,11 @@ fn myself(role: &str) -> io::Result<Command> {
 pub struct Sentinel(PipeWriter);
 
 impl Sentinel {
-    pub fn start() -> io::Result<Self> {
-        let (reader, writer) = io::pipe()?;
+    pub fn start(group: Pid) -> io::Result<Self> {
+        let (reader, mut writer) = io::pipe()?;
+        writer.write_all(format!("{group}\n").as_bytes())?;
         myself(SENTINEL)?.stdin(reader).stdout(Stdio::null()).stderr(Stdio::null()).spawn()?;
         Ok(Self(writer))
-    }
-
-    pub fn watch(&mut self, group: Pid) -> io::Result<()> {
-        self.0.write_all(format!("{group}\n").as_bytes())
     }
 
     /// For a group that has ended, whose id may go to a stranger.

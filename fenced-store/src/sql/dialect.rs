@@ -47,6 +47,9 @@ pub trait Dialect: Sessions + Database<Connection = Conn<Self>> {
     /// Whether the database takes one writer at a time, so that this process should queue its own.
     const SINGLE_WRITER: bool = false;
 
+    /// How many fences one statement of a repair goes through, as an `OFFSET` takes it.
+    const PAGE: &'static str = "20000";
+
     /// An expression for this server's incarnation, which is valid after the
     /// [`preamble`](Self::preamble). Without one, fences record neither that nor their commits.
     const INCARNATION: Option<&'static str>;

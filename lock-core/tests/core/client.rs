@@ -52,8 +52,14 @@ impl Backend for Scripted {
         *self.terms.lock() = Some(terms);
         Ok(Box::new(self.clone()))
     }
-    async fn inspect(&self, _: Scope<'_>) -> Result<Vec<Entry>> {
-        unscripted()
+    /// A prefix of digits stands for pages that take so many seconds each.
+    async fn inspect(&self, scope: Scope<'_>) -> Result<Vec<Entry>> {
+        let Scope::Prefix(pages) = scope else { return unscripted() };
+        for seconds in pages.chars().filter_map(|digit| digit.to_digit(10)) {
+            sleep(Duration::from_secs(seconds.into())).await;
+            lock_core::backend::note_progress();
+        }
+        Ok(Vec::new())
     }
     async fn remove(&self, _: &Name, _: GrantId) -> Result<bool> {
         unscripted()
@@ -275,5 +281,13 @@ async fn a_back_ends_task_runs_until_its_lease_ends() -> Result<()> {
     assert!(timeout(TTL / 10, &mut stopped).await.is_err(), "it stopped under a live lease");
     locks.close().await;
     assert!(timeout(TTL, stopped).await.is_ok(), "it outlived the lease");
+    Ok(())
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_listing_is_ended_by_silence_and_not_by_its_length() -> Result<()> {
+    let locks = scripted(|_, _| Reply::Absent).await?;
+    assert!(locks.admin().list(&"7".repeat(100)).await?.is_empty());
+    assert_eq!(locks.admin().list("7797").await.unwrap_err().kind(), ErrorKind::Unavailable);
     Ok(())
 }

@@ -11,7 +11,7 @@
 
 use futures_util::{FutureExt, StreamExt};
 use sqlx::postgres::{PgSeverity, PgTransactionManager};
-use sqlx::{AssertSqlSafe, Connection, Executor, PgConnection, Postgres, SqlSafeStr};
+use sqlx::{Connection, Executor, PgConnection, Postgres, SqlSafeStr};
 use sqlx_core::transaction::TransactionManager;
 
 use super::{arrays, begin, code, reported};
@@ -29,7 +29,7 @@ const NO_SUCH_CURSOR: &str = "34000";
 
 /// An expression that undoes `fenced_seal`, and is 2 if that had done anything, or else 0. It resets
 /// the setting if it can, so that the session follows the server when that is made read-only.
-const UNSEAL: &str = include_str!("unseal.sql");
+pub const UNSEAL: &str = include_str!("unseal.sql");
 
 /// Only a dead connection fails this often, and nothing lands through that.
 const QUEUE_ATTEMPTS: usize = 8;
@@ -62,20 +62,21 @@ impl Guard {
         // This finishes any statement that the caller abandoned. It costs no round trip, and if it
         // fails, the COMMIT is certain not to have been sent.
         connection.flush().await?;
-        // The COMMIT of a failed transaction reports success, but CLOSE fails in it, and in any
+        // The COMMIT of a failed transaction reports success, but MOVE fails in it, and in any
         // other than the one that entered. AND CHAIN leaves an empty transaction for the ROLLBACK
         // that sqlx is owed, which would otherwise draw a warning.
-        let sql = format!("CLOSE fenced_guard; SELECT {UNSEAL}; COMMIT AND CHAIN");
-        let (mut results, mut closed) =
-            (connection.fetch_many(sqlx::raw_sql(AssertSqlSafe(sql))), false);
+        let sql = "SET LOCAL fenced.committing = on; MOVE fenced_guard; CLOSE fenced_guard; \
+                   COMMIT AND CHAIN";
+        let (mut results, mut answered) = (connection.fetch_many(sqlx::raw_sql(sql)), 0);
         let error = loop {
             match results.next().await {
                 None => return Ok(()),
-                Some(Ok(_)) => closed = true,
+                Some(Ok(_)) => answered += 1,
                 Some(Err(error)) => break error,
             }
         };
         drop(results);
+        let closed = answered >= 3;
         let Some(report) = reported(&error) else { return Err(unknown_outcome(error)) };
         Err(match (report.code(), report.severity()) {
             (FAILED_TRANSACTION, _) if !closed => match self.rollback(connection).await {

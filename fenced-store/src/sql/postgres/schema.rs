@@ -6,6 +6,7 @@ use lock_core::sql::Home;
 use sqlx::postgres::PgConnectOptions;
 use sqlx::{PgConnection, Postgres};
 
+use super::guard::UNSEAL;
 use super::{table_id, text};
 use crate::sql::dialect::{Dialect, Versions};
 use crate::sql::rows::number;
@@ -15,9 +16,10 @@ pub const HOME: Home = Home::new("fenced_store_version");
 
 pub(super) static SCRIPT: LazyLock<String> = LazyLock::new(|| script(&HOME));
 
-const ROUTINES: [&str; 6] = [
+const ROUTINES: [&str; 7] = [
     include_str!("incarnation.sql"),
     include_str!("claim.sql"),
+    include_str!("entered.sql"),
     include_str!("enter.sql"),
     include_str!("lone.sql"),
     include_str!("seal.sql"),
@@ -42,7 +44,10 @@ pub(super) fn script(home: &Home) -> String {
         tables = include_str!("tables.sql"),
         tables_version = tables,
         stored_routines = routines_version("'fenced_fences'::regclass").trim(),
-        routines = ROUTINES.join("\n").replace("$version", &routines.to_string()),
+        routines = ROUTINES
+            .join("\n")
+            .replace("$version", &routines.to_string())
+            .replace("$unseal", UNSEAL.trim()),
         routines_version = routines,
     ))
 }

@@ -8,11 +8,15 @@ use etcd_client::{
 use super::connection::Connection;
 use super::error::malformed;
 use super::layout::{Issuer, Layout, StoredEntry, decode, encode};
-use crate::backend::Scope;
+use crate::backend::{Scope, note_progress};
 use crate::{GrantId, Name, Result};
 
 /// etcd's default `--max-txn-ops`. A nested transaction gets what its parent leaves of it.
 pub(super) const MAX_TXN_OPS: usize = 128;
+
+/// How many keys one request reads. etcd walks its index to the end of the range for each, so
+/// small pages would cost far more.
+const PAGE: i64 = 50_000;
 
 pub(super) struct Keyspace {
     pub connection: Connection,
@@ -63,8 +67,20 @@ impl Keyspace {
 
     /// The keys in `scope`, all as of one revision.
     pub async fn scan(&self, scope: Scope<'_>, options: GetOptions) -> Result<Vec<KeyValue>> {
-        let prefix = self.layout.scope(scope);
-        Ok(self.connection.read(&prefix, options.with_prefix()).await?.take_kvs())
+        let mut from = self.layout.scope(scope);
+        // No key contains this byte.
+        let until = [from.as_bytes(), &[0xff]].concat();
+        let (mut options, mut found) = (options.with_range(until).with_limit(PAGE), Vec::new());
+        loop {
+            let mut page = self.connection.read(&from, options.clone()).await?;
+            if found.is_empty() {
+                options = options.with_revision(page.header().map_or(0, |it| it.revision()));
+            }
+            found.append(&mut page.take_kvs());
+            note_progress();
+            let Some(last) = found.last().filter(|_| page.more()) else { return Ok(found) };
+            from = format!("{}\0", last.key_str().map_err(|_| malformed())?);
+        }
     }
 
     /// The queues in `scope`, each with its holder first.
@@ -132,6 +148,7 @@ impl Keyspace {
             let marks = Txn::new().and_then(marks.collect::<Vec<_>>());
             let replies = self.connection.repeatable(marks).await?.op_responses();
             warned &= replies.iter().all(|r| matches!(r, TxnOpResponse::Txn(r) if r.succeeded()));
+            note_progress();
         }
         Ok(warned)
     }

@@ -10,13 +10,25 @@ use super::driver::{Arg, Driver};
 use super::labels;
 use super::lease::SqlLease;
 use super::row::Columns;
-use crate::backend::{Backend, Entry, Holder, Lease, Scope, Terms};
+use crate::backend::{Backend, Entry, Holder, Lease, Scope, Terms, note_progress};
+use crate::recipes::part::MARK;
 use crate::{Finding, GrantId, Name, Namespace, Result};
 
 impl<D: Driver> Database<D> {
     pub fn backend(driver: D, namespace: Namespace, create: bool) -> Arc<dyn Backend> {
         let connections = Connections::new(driver, create);
         Arc::new(Arc::new(Self { namespace, connections }))
+    }
+
+    /// The name that follows the page at `start`, unless that reaches `until`.
+    async fn next_page(&self, start: &[u8], until: &[u8]) -> Result<Option<Vec<u8>>> {
+        let sql = format!(
+            "SELECT name FROM fenced_locks WHERE namespace = $1 AND name >= $2 AND name < $3 \
+             ORDER BY name LIMIT 1 OFFSET {}",
+            D::PAGE
+        );
+        let args = [self.namespace(), Arg::Bytes(start), Arg::Bytes(until)];
+        self.query(&sql, &args).await?.first().map_or(Ok(None), |row| row.bytes(0))
     }
 }
 
@@ -33,13 +45,21 @@ impl<D: Driver> Backend for Arc<Database<D>> {
             Scope::Prefix(prefix) => (prefix.as_bytes(), 0xff),
         };
         let until = [from, &[past]].concat();
-        let args = [self.namespace(), Arg::Bytes(from), Arg::Bytes(&until)];
         self.connections.ready().await?;
         let label = if self.connections.has_labels() { labels::OF_ENTRY } else { "NULL" };
-        let rows =
-            self.query(&format!(include_str!("shared/inspect.sql"), label = label), &args).await?;
-        let placed = rows.iter().map(|row| Ok((entry(row)?, row.integer(6)?)));
-        let mut placed: Vec<_> = placed.collect::<Result<_>>()?;
+        let inspect = format!(include_str!("shared/inspect.sql"), label = label);
+        // One name, and the parts of one recipe, are read at one instant.
+        let is_paged = matches!(scope, Scope::Prefix(prefix) if !prefix.ends_with(MARK));
+        let (mut placed, mut from) = (Vec::new(), Some(from.to_vec()));
+        while let Some(start) = from {
+            from = if is_paged { self.next_page(&start, &until).await? } else { None };
+            let end = from.as_ref().unwrap_or(&until);
+            let args = [self.namespace(), Arg::Bytes(&start), Arg::Bytes(end)];
+            for row in self.query(&inspect, &args).await? {
+                placed.push((entry(&row)?, row.integer(6)?));
+            }
+            note_progress();
+        }
         placed.sort_by(|(a, a_place), (b, b_place)| (&a.name, a_place).cmp(&(&b.name, b_place)));
         Ok(placed.into_iter().map(|(entry, _)| entry).collect())
     }

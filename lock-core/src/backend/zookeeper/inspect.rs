@@ -7,7 +7,7 @@ use zookeeper_client::{AddWatchMode, EventType};
 use super::classify;
 use super::layout::{self, Node};
 use super::session::{self, Session};
-use crate::backend::{Entry, Scope};
+use crate::backend::{Entry, Scope, note_progress};
 use crate::{Error, GrantId, Name, Result};
 
 /// The most paths in one read. Long ones then still fit the megabyte that a server accepts.
@@ -26,6 +26,7 @@ pub(super) async fn entries(session: &Session, scope: Scope<'_>) -> Result<Vec<E
         for entries in list(session, names).await?.chunks(PAGE) {
             describe(session, entries, &mut found).await?;
         }
+        note_progress();
     }
     Ok(found)
 }

@@ -109,6 +109,8 @@ impl Driver for Postgres {
         create_labels: include_str!("labels.sql"),
     };
     const BYTES: (&str, &str) = (r"E'\\x", "'::bytea");
+    /// If the planner saw a number above the rows that it expects, it would sort all that are left.
+    const PAGE: &str = "(SELECT 20000)";
     const CHECKS: &[Check] = checks::ALL;
     const BATCH: usize = 1024;
     const PARALLEL: usize = 2;
