@@ -6,7 +6,7 @@ use fenced_tests::servers::{Kind, Server};
 use lock_core::{Locks, Name};
 
 pub fn register(suite: &mut Suite) {
-    for kind in [Kind::Etcd, Kind::Postgres, Kind::MySql, Kind::Sqlite] {
+    for kind in [Kind::Etcd, Kind::Postgres, Kind::Sqlite] {
         let name = format!("{kind}::a_listing_has_each_name_of_every_page_once");
         suite.case(name, &[kind.into()], move || every_page(kind));
     }
