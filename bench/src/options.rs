@@ -16,9 +16,9 @@ use crate::{plan, shop};
 #[derive(Parser)]
 #[command(bin_name = "bench/run", disable_help_subcommand = true)]
 pub struct Options {
-    /// Fewer and shorter rounds
+    /// Fewer and shorter rounds, and no rows with a million names
     #[arg(long)]
-    quick: bool,
+    pub quick: bool,
     /// Write the rows as JSON
     #[arg(long, value_name = "FILE")]
     pub json: Option<PathBuf>,

@@ -5,6 +5,7 @@ mod etcd;
 mod lazy;
 mod memory;
 mod mysql;
+mod pages;
 mod postgres;
 mod redis;
 mod sql;
@@ -25,5 +26,6 @@ fn main() -> std::process::ExitCode {
     zookeeper::register(&mut suite);
     urls::register(&mut suite);
     lazy::register(&mut suite);
+    pages::register(&mut suite);
     suite.run()
 }

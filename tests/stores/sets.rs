@@ -5,6 +5,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use fenced_conformance::stores::{fails, token};
 use fenced_store::{
+    Enforcement,
     ErrorKind::{Busy, Stale},
     Fence, Source, Store, Token,
     storage::{Access, Move},
@@ -39,6 +40,7 @@ pub fn register<DB: Sql>(suite: &mut Suite) {
             [
                 a_large_set_takes_one_advisory_lock_and_scans_nothing,
                 no_one_is_evicted_from_a_row_that_a_stranger_shares,
+                a_protected_table_knows_each_name_of_a_large_set_and_no_other,
             ]
         ),
         _ => cases!(suite, MySql, [every_mark_is_released]),
@@ -253,6 +255,38 @@ async fn every_mark_is_released(place: Place<MySql>) -> Result<()> {
         // One more is the transaction's own tag.
         ensure!(marks == 2 * names as i64 + 1, "{marks} marks for {names} names");
         tx.commit().await?;
+    }
+    Ok(())
+}
+
+async fn a_protected_table_knows_each_name_of_a_large_set_and_no_other(
+    place: Place<Postgres>,
+) -> Result<()> {
+    let table = "CREATE COLLATION caseless (provider = icu, locale = 'und-u-ks-level2', deterministic = false);
+        CREATE TABLE lines (k text COLLATE caseless, v int);
+        INSERT INTO lines SELECT 'n' || id, 0 FROM generate_series(0, 200) AS id;
+        INSERT INTO lines VALUES ('N1', 1), (NULL, 2)";
+    place.link.execute(table).await?;
+    let store = place.store().await?;
+    store.admin().protect("lines", "{k}", &Namespace::default(), Enforcement::Reject).await?;
+    let tokens = (0..200).map(|id| token(&format!("n{id}"), 1)).collect::<Result<Vec<_>>>()?;
+    let mut claim = store.claim(tokens).await?;
+
+    for (change, passes) in [
+        ("v = 0 WHERE v = 0 AND k <> 'n200'", true),
+        ("k = 'n2' WHERE k = 'n3'", true),
+        ("v = 0 WHERE k = 'n200'", false),
+        ("k = 'n2' WHERE k = 'n200'", false),
+        // To the table the old name is equal to the new, but it is another lock's.
+        ("k = 'n1' WHERE v = 1", false),
+        ("k = 'n1' WHERE v = 2", false),
+    ] {
+        let mut tx = claim.begin().await?;
+        match run::<Postgres>(&mut tx, &format!("UPDATE lines SET {change}")).await {
+            Ok(_) => ensure!(passes, "{change} passed"),
+            Err(error) => ensure!(!passes && says(&error, "unfenced").is_ok(), "{change}: {error}"),
+        }
+        tx.rollback().await?;
     }
     Ok(())
 }

@@ -11,6 +11,7 @@ mod kinds;
 mod mending;
 #[cfg(feature = "mysql")]
 mod mysql;
+mod pages;
 mod pool;
 #[cfg(feature = "postgres")]
 mod postgres;

@@ -20,13 +20,10 @@ use crate::storage::{Access, Move, Open, Protection, Storage};
 use crate::timeouts::{ANSWER_TIMEOUT, POOL_PATIENCE};
 use crate::{Error, ErrorKind, Fence, Isolation, Job, Result, Source, Token};
 
-/// How many fences one statement prunes, which bounds the time for which it holds their locks.
-const PRUNE_CHUNK: usize = 500;
-
 const WRITER_TIMEOUT: Duration = Duration::from_secs(5);
 
-struct SqlStorage<DB: Dialect> {
-    site: DB::Site,
+pub(super) struct SqlStorage<DB: Dialect> {
+    pub site: DB::Site,
     pool: Pool<DB>,
     own_pool: Pool<DB>,
     companion: Arc<Companion<DB>>,
@@ -75,7 +72,7 @@ impl<DB: Dialect> SqlStorage<DB> {
         Ok(number_in(self.run(select_number(expression)).await?))
     }
 
-    async fn run(&self, sql: String) -> Result<Vec<Row>> {
+    pub async fn run(&self, sql: String) -> Result<Vec<Row>> {
         on_primary(&self.pool, || async {
             let mut connection = Borrowed::for_statements(&self.pool).await?;
             let sql = DB::preamble(&self.site)? + &sql;
@@ -101,7 +98,7 @@ impl<DB: Dialect> SqlStorage<DB> {
         }
     }
 
-    async fn write(&self, sql: String) -> Result<Vec<Row>> {
+    pub async fn write(&self, sql: String) -> Result<Vec<Row>> {
         let _writer = self.writer().await?;
         self.run(sql).await.map_err(explain::<DB>)
     }
@@ -245,52 +242,38 @@ impl<DB: Dialect> Storage<DB> for SqlStorage<DB> {
     }
 
     async fn highest(&self, namespace: &Namespace) -> Result<(Option<Name>, i64)> {
-        let (site, ours) = (&self.site, format!("namespace = '{namespace}'"));
-        let sql = format!(
-            "SELECT name, number, NULL FROM {site}.fenced_fences WHERE {ours} \
-             UNION ALL SELECT NULL, number, NULL FROM {site}.fenced_floors WHERE {ours} \
-             ORDER BY 2 DESC LIMIT 1"
-        );
-        let (name, number, _) = self.run(sql).await?.pop().unwrap_or_default();
-        Ok((name.and_then(|name| String::from_utf8(name).ok()?.parse().ok()), number))
+        let (name, number, _) = self.highest_in(&self.pages(namespace).await?, i64::MAX).await?;
+        // Last, since it takes the place of what is pruned meanwhile.
+        let site = &self.site;
+        let floor =
+            format!("SELECT MAX(number) FROM {site}.fenced_floors WHERE namespace = '{namespace}'");
+        let floor = self.number(&floor).await?;
+        let name = name.and_then(|name| String::from_utf8(name).ok()?.parse().ok());
+        Ok(if floor > number { (None, floor) } else { (name, number) })
+    }
+
+    fn scans_for_highest(&self) -> bool {
+        true
     }
 
     async fn prune(&self, namespace: &Namespace, horizon: i64) -> Result<u64> {
-        let site = &self.site;
-        let up_to = |number| format!("namespace = '{namespace}' AND number <= {number}");
-        let highest =
-            format!("SELECT MAX(number) FROM {site}.fenced_fences WHERE {}", up_to(horizon));
-        let floor = self.number(&highest).await?;
+        let (site, pages) = (&self.site, self.pages(namespace).await?);
+        let (_, floor, _) = self.highest_in(&pages, horizon).await?;
         if floor == 0 {
             return Ok(0);
         }
         // The floor is committed before any row goes. A claim that finds no row locks the floor,
         // so it either sees this number or has inserted its row by now.
-        let prunable = up_to(floor);
+        let lower = format!("namespace = '{namespace}' AND number <= {floor}");
         self.write(DB::create_floor(site, namespace)).await?;
-        self.write(format!("UPDATE {site}.fenced_floors SET number = {floor} WHERE {prunable}"))
+        self.write(format!("UPDATE {site}.fenced_floors SET number = {floor} WHERE {lower}"))
             .await?;
 
-        let (mut pruned, mut after) = (0, Vec::new());
-        loop {
-            let sql = format!(
-                "SELECT name, number, NULL FROM {site}.fenced_fences \
-                 WHERE {prunable} AND name > {} AND {} ORDER BY name LIMIT {PRUNE_CHUNK}",
-                DB::bytes(&after),
-                DB::is_idle(site),
-            );
-            let mut names: Vec<_> =
-                self.run(sql).await?.into_iter().filter_map(|row| row.0).collect();
-            // A failover since the floor was raised may have lost that, and then no row may go.
-            let chunk = format!(
-                "{prunable} AND name IN ({}) AND {floor} <= \
-                 (SELECT number FROM {site}.fenced_floors WHERE namespace = '{namespace}')",
-                list(&names, ", ", |name| DB::bytes(name))
-            );
-            let Some(last) = names.pop() else { return Ok(pruned) };
-            pruned += number_in(self.write(DB::delete(site, &chunk)).await?).unsigned_abs();
-            after = last;
+        let mut pruned = 0;
+        for page in &pages {
+            pruned += self.prune_page(namespace, page, floor).await?;
         }
+        Ok(pruned)
     }
 
     async fn erase(&self, namespace: &Namespace) -> Result<()> {

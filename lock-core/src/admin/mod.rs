@@ -13,19 +13,19 @@ pub use self::changes::Changes;
 pub(crate) use self::changes::Watched;
 pub use self::finding::{Finding, Severity};
 pub use self::status::{Holding, Status};
-use crate::backend::{Entry, Scope};
+use crate::backend::{Entry, Scope, until_silent};
 use crate::client::Client;
 use crate::recipes::part::MARK;
 use crate::timeouts::CALL_TIMEOUT;
-use crate::{Error, Name, Result, Token};
+use crate::{Error, Kind, Name, Result, Token};
 
 /// Raising the issuer further would leave too few numbers for the grants to come.
 const MAX_FLOOR: i64 = 1 << 62;
 
 /// Inspection and repair of a lock service. [`Locks::admin`](crate::Locks::admin) makes one.
 ///
-/// Each request to the server is given 8 s. Cancelling one of these calls leaves it done or not
-/// done, never half done.
+/// A call fails once the server has been silent for 8 s, and a long listing takes the time that it
+/// needs. Cancelling one of these calls leaves it done or not done, never half done.
 ///
 /// None needs a lease. [`list`](Self::list), [`status`](Self::status) and [`check`](Self::check)
 /// only read, so on a [lazy](crate::Builder::lazy) client they work while the server is full.
@@ -54,9 +54,20 @@ impl LocksAdmin<'_> {
         Ok(found.into_iter().next().unwrap_or(Status::free(name)))
     }
 
-    /// The state of one name, once for each [`Kind`](crate::Kind) that it is in use as.
+    /// The state of one name, once for each [`Kind`] that it is in use as.
     pub async fn uses(self, name: impl AsRef<str>) -> Result<Vec<Status>> {
         Ok(Status::of_all(&self.inspect_as_any_kind(&Name::picked(name.as_ref())?).await?))
+    }
+
+    /// The [`uses`](Self::uses) of one name as any kind but this. For a plain lock that takes one
+    /// request, and not two.
+    pub async fn other_uses(self, name: impl AsRef<str>, kind: Kind) -> Result<Vec<Status>> {
+        let mut uses = match kind {
+            Kind::Lock => Status::of_all(&self.inspect_parts(&Name::picked(name.as_ref())?).await?),
+            _ => self.uses(name).await?,
+        };
+        uses.retain(|status| status.kind != kind);
+        Ok(uses)
     }
 
     /// The [`uses`](Self::uses) of one name now, and after each change of holder.
@@ -173,7 +184,7 @@ impl LocksAdmin<'_> {
     }
 
     async fn ask<T>(self, request: impl Future<Output = Result<T>>) -> Result<T> {
-        let answer = crate::client::within(&*self.client.runtime, CALL_TIMEOUT, request).await;
+        let answer = until_silent(&*self.client.runtime, CALL_TIMEOUT, request).await;
         answer.map_err(|error| self.client.explain(error))
     }
 }

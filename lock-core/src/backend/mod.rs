@@ -23,6 +23,7 @@ mod outcome;
 mod pem;
 #[allow(dead_code, reason = "each back end uses a part, and any may be left out of a build")]
 mod poll;
+mod progress;
 mod protocol;
 #[cfg(feature = "redis")]
 pub(crate) mod redis;
@@ -43,6 +44,8 @@ use async_trait::async_trait;
 pub use self::notifier::Notifier;
 pub(crate) use self::notifier::Recipient;
 pub use self::outcome::{LeaseError, LeaseResult};
+pub use self::progress::note_progress;
+pub(crate) use self::progress::until_silent;
 pub use self::protocol::{Action, Entry, Holder, Limits, Op, Reply, Scope, Terms};
 pub use self::tasks::Tasks;
 use crate::{Finding, GrantId, Name, Result};
@@ -62,7 +65,8 @@ pub trait Backend: Send + Sync + 'static {
     async fn open(&self, terms: Terms) -> Result<Box<dyn Lease>>;
 
     /// The live entries in `scope`, those of one name in queue order. The read must be current:
-    /// it is how a rejected holder learns whether it still has the lock.
+    /// it is how a rejected holder learns whether it still has the lock. Read a large scope by
+    /// pages, and [`note_progress`] after each.
     async fn inspect(&self, scope: Scope<'_>) -> Result<Vec<Entry>>;
 
     /// Removes this entry and no other, whoever owns it, and lets the next waiter proceed.

@@ -16,53 +16,58 @@ CREATE OR REPLACE PROCEDURE fenced_admit(
 SET enable_seqscan = off SET plan_cache_mode = force_generic_plan AS $$
 DECLARE
     here constant text := fenced_incarnation();
-    -- The server's table of locks is small and shared, so many names get one mark between them.
-    few constant boolean := cardinality(names) <= 16;
-    entered bytea[] := '{}';
+    entered bytea[];
     stale bytea;
     stale_number bigint;
-    prefix text;
-    listed text;
     callers_timeout constant text := current_setting('lock_timeout');
     ignored text;
 BEGIN
-    ignored := pg_try_advisory_xact_lock_shared(tag);
-    IF tag IS NOT NULL THEN
-        ignored := set_config('lock_timeout', '1s', true);
-    END IF;
+    -- Each expression is set up anew in each transaction, so few of them cost less than many.
+    ignored := CASE WHEN pg_try_advisory_xact_lock_shared(tag) IS NOT NULL
+        THEN set_config('lock_timeout', '1s', true) END;
     IF writing THEN
-        -- fenced.entered lists the fences so far, each as " hex-of-schema.namespace.hex-of-name ".
-        prefix := ' ' || encode(convert_to(current_schema(), 'UTF8'), 'hex') || '.' || space || '.';
-        IF NOT few THEN
-            ignored := pg_advisory_xact_lock_shared(fenced_mark('', ''));
-        END IF;
-        -- A row that changes under the first pass is locked by it, but has a new ctid.
-        FOR pass IN 1 .. 2 LOOP
-            -- An update, and not just a lock. T1 is slow to commit; T2, of the same token, takes
-            -- its snapshot and waits here; T1 commits. At REPEATABLE READ a mere lock would let T2
-            -- go on, blind to T1's writes. A row that does not match is not waited for.
-            WITH updated AS (
-                UPDATE fenced_fences AS fence SET commits = commits + 1
-                FROM (SELECT unnest(names), unnest(numbers), unnest(endings), unnest(counts))
-                    AS token (its_name, its_number, ending, committed)
-                WHERE fence.ctid = (SELECT ctid FROM fenced_fences WHERE namespace = space AND name = its_name)
-                  AND number = its_number AND substr(grant_id, 17 - length(ending)) = ending
-                  AND incarnation = here AND commits >= committed AND its_name <> ALL (entered)
-                RETURNING name, CASE WHEN few THEN pg_advisory_xact_lock_shared(fenced_mark(name, grant_id)) END
-            )
-            SELECT entered || array_agg(name), concat(listed, string_agg(prefix || encode(name, 'hex'), ''))
-            INTO entered, listed FROM updated;
-
-            IF cardinality(entered) = cardinality(names) THEN
-                ignored := fenced_durably();
-                ignored := set_config('fenced.entered',
-                    concat(current_setting('fenced.entered', true), listed, ' '), true);
-                ignored := set_config('lock_timeout', callers_timeout, true);
-                RETURN;
+        -- An update, and not just a lock. T1 is slow to commit; T2, of the same token, takes its
+        -- snapshot and waits here; T1 commits. At REPEATABLE READ a mere lock would let T2 go on,
+        -- blind to T1's writes. A row that does not match is not waited for.
+        IF cardinality(names) = 1 THEN
+            UPDATE fenced_fences SET commits = commits + 1
+            WHERE namespace = space AND name = names[1]
+              AND number = numbers[1] AND substr(grant_id, 17 - length(endings[1])) = endings[1]
+              AND incarnation = here AND commits >= counts[1]
+            RETURNING names, pg_advisory_xact_lock_shared(fenced_mark(name, grant_id)),
+                fenced_note_entry(space, name)
+            INTO entered, ignored, ignored;
+        ELSE
+            -- The server's table of locks is small and shared, so many names get one mark between them.
+            IF cardinality(names) > 16 THEN
+                ignored := pg_advisory_xact_lock_shared(fenced_mark('', ''));
             END IF;
-        END LOOP;
+            entered := '{}';
+            -- A row that changes under the first pass is locked by it, but has a new ctid.
+            FOR pass IN 1 .. 2 LOOP
+                WITH updated AS (
+                    UPDATE fenced_fences AS fence SET commits = commits + 1
+                    FROM (SELECT unnest(names), unnest(numbers), unnest(endings), unnest(counts))
+                        AS token (its_name, its_number, ending, committed)
+                    WHERE fence.ctid = (SELECT ctid FROM fenced_fences WHERE namespace = space AND name = its_name)
+                      AND number = its_number AND substr(grant_id, 17 - length(ending)) = ending
+                      AND incarnation = here AND commits >= committed AND its_name <> ALL (entered)
+                    RETURNING name, fenced_note_entry(space, name), CASE WHEN cardinality(names) <= 16
+                        THEN pg_advisory_xact_lock_shared(fenced_mark(name, grant_id)) END
+                )
+                SELECT entered || array_agg(name) INTO entered FROM updated;
+                EXIT WHEN cardinality(entered) = cardinality(names);
+            END LOOP;
+        END IF;
+        IF cardinality(entered) = cardinality(names) THEN
+            -- Clients of version 1 look at fenced.entered before they commit.
+            ignored := concat(fenced_durably(), set_config('fenced.entered', 'on', true),
+                set_config('lock_timeout', callers_timeout, true));
+            RETURN;
+        END IF;
         SELECT its_name, its_number INTO stale, stale_number
-        FROM unnest(names, numbers) AS token (its_name, its_number) WHERE its_name <> ALL (entered);
+        FROM unnest(names, numbers) AS token (its_name, its_number)
+        WHERE its_name <> ALL (coalesce(entered, '{}'));
     ELSE
         SELECT its_name, its_number INTO stale, stale_number
         FROM (SELECT unnest(names), unnest(numbers), unnest(endings), unnest(counts))

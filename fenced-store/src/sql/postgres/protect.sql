@@ -1,19 +1,6 @@
 -- Protected tables: the database rejects a write from a transaction that has not entered the
 -- fence of the row.
 
--- Whether this transaction has entered a fence of this store, and not of one in another schema.
--- False for a NULL name. The schema is written in, so that triggers can inline the function.
-EXECUTE format($create$
-    CREATE OR REPLACE FUNCTION fenced_entered(space text, name bytea) RETURNS boolean
-    LANGUAGE sql STABLE AS $$
-        SELECT (strpos(current_setting('fenced.entered', true),
-                       ' %s.' || space || '.' || encode(name, 'hex') || ' ') > 0) IS TRUE
-    $$
-$create$, encode(convert_to(home, 'UTF8'), 'hex'));
-
--- Whoever writes to a protected table calls it, through the conditions of the triggers.
-GRANT EXECUTE ON FUNCTION fenced_entered TO PUBLIC;
-
 -- Reports a write that its trigger's condition has already found to be unfenced. The arguments are
 -- the level, the namespace, the template, and then the template's text and columns by turns.
 CREATE OR REPLACE FUNCTION fenced_refuse() RETURNS trigger
@@ -117,6 +104,7 @@ DECLARE
     -- Text and column names by turns, starting and ending with text.
     parts text[] := ARRAY[''];
     entered jsonb := '{}';
+    same_lock text;
     member pg_class;
     rule record;
     arguments text;
@@ -159,9 +147,12 @@ BEGIN
         SELECT string_agg(CASE n % 2
             WHEN 1 THEN quote_literal(piece) ELSE format('%s.%I::text', side, piece)
         END, ' || ' ORDER BY n)
-        FROM unnest(parts) WITH ORDINALITY AS pieces (piece, n)
+        FROM unnest(parts) WITH ORDINALITY AS pieces (piece, n) WHERE piece <> ''
     ), 'UTF8'))
     INTO entered FROM unnest(ARRAY['OLD', 'NEW']) side;
+    -- Byte for byte, since equal values can differ in their text, and equal texts in their bytes.
+    SELECT coalesce(string_agg(format('(OLD.%1$I::text = NEW.%1$I::text COLLATE "C") IS TRUE', piece), ' AND '), 'true')
+    INTO same_lock FROM unnest(parts) WITH ORDINALITY AS pieces (piece, n) WHERE n % 2 = 0;
     SELECT string_agg(quote_literal(argument), ', ') INTO arguments
     FROM unnest(ARRAY[CASE WHEN warn THEN 'warn' ELSE 'reject' END, space, template] || parts) argument;
 
@@ -179,7 +170,7 @@ BEGIN
         FOR rule IN
             SELECT * FROM (VALUES
                 ('insert', 'ROW', entered ->> 'NEW'),
-                ('update', 'ROW', concat(entered ->> 'OLD', ' AND ', entered ->> 'NEW')),
+                ('update', 'ROW', format('%s AND (%s OR %s)', entered ->> 'NEW', same_lock, entered ->> 'OLD')),
                 ('delete', 'ROW', entered ->> 'OLD'),
                 ('truncate', 'STATEMENT', CASE cardinality(parts) WHEN 1 THEN entered ->> 'OLD' ELSE 'false' END)
             ) AS rules (event, scope, allowed)

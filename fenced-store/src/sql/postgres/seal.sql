@@ -2,14 +2,21 @@
 -- a write outside the guard.
 
 -- A held cursor runs at commit. One over this function fails every commit until it is closed.
+--
+-- The guard runs it just before its own commit, to undo fenced_seal. That needs no plan, and works
+-- whatever role the caller has set by then. If the commit fails, the session is sealed again.
 CREATE OR REPLACE FUNCTION fenced_forbid_commit() RETURNS void LANGUAGE plpgsql AS $$
+DECLARE
+    ignored text;
 BEGIN
-    RAISE 'a guarded read or transaction cannot be committed by a SQL statement, and was rolled back'
-    USING ERRCODE = 'invalid_transaction_termination';
+    IF current_setting('fenced.committing', true) IS DISTINCT FROM 'on' THEN
+        RAISE 'a guarded read or transaction cannot be committed by a SQL statement, and was rolled back'
+        USING ERRCODE = 'invalid_transaction_termination';
+    END IF;
+    ignored := ($unseal);
 END $$;
 
 -- Makes the session's later transactions read-only, so that nothing lands after a ROLLBACK.
--- The guard undoes it with a plain statement, which works whatever role the caller has set by then.
 --
 -- A pooler would pass that on to other clients, so it is for direct connections. There the driver's
 -- start-up parameter reaches the server as the client's. The answer is kept, as it is slow to get.

@@ -95,6 +95,7 @@ impl Backend for Redis {
                 return Ok(queues.into_values().flatten().collect());
             }
             cursor = next;
+            super::note_progress();
         }
     }
 

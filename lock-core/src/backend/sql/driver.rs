@@ -23,6 +23,8 @@ pub(super) trait Driver: Send + Sync + 'static {
     const BATCH: usize;
     /// How many exchanges of one client the database can usefully run at once.
     const PARALLEL: usize;
+    /// How many names one statement of a listing goes through, as an `OFFSET` takes it.
+    const PAGE: &str = "20000";
     /// Whether a connection is a session on a server.
     const HAS_SERVER: bool = true;
     /// Whether the database tells waiters of their grants, through [`listen`](Self::listen).
