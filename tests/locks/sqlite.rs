@@ -20,6 +20,7 @@ pub fn register(suite: &mut Suite) {
     conformance::single_node(suite, Kind::Sqlite);
     sql::register::<sqlx::Sqlite>(suite, Kind::Sqlite);
     sql::files::register(suite);
+    sql::releases::register(suite, Kind::Sqlite);
     cases!(
         suite,
         Kind::Sqlite,

@@ -6,11 +6,12 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use fenced_tests::runner::Suite;
 use fenced_tests::servers::{Kind, Link};
+use lock_core::sql::{Dialect, schema};
 use lock_core::{ErrorKind, Guard, Locks, Severity};
 use sqlx::SqlitePool;
 use sqlx::sqlite::{SqliteConnectOptions, SqliteJournalMode, SqliteSynchronous};
 
-use super::{cases, connect, database, fails};
+use super::{attach, cases, connect, cycle, database, enqueue, fails};
 
 pub fn register(suite: &mut Suite) {
     cases!(
@@ -22,6 +23,7 @@ pub fn register(suite: &mut Suite) {
             repointing_a_symbolic_link_ends_the_lock,
             a_removed_file_grants_nothing_more,
             grants_are_durable_in_every_journal_mode,
+            only_an_own_release_that_hands_nothing_on_goes_unflushed,
         ]
     );
 }
@@ -98,6 +100,39 @@ async fn grants_are_durable_in_every_journal_mode(kind: Kind) -> Result<()> {
             Locks::connect(SqlitePool::connect_lazy_with(options)).await?.check().await?;
         let durability = findings.iter().find(|finding| finding.topic == "durability");
         ensure!(durability.is_some_and(|found| found.severity == Severity::Ok), "{mode:?}");
+    }
+    Ok(())
+}
+
+async fn only_an_own_release_that_hands_nothing_on_goes_unflushed(kind: Kind) -> Result<()> {
+    // A capital is a change to the locks that was flushed: an insert, or a delete.
+    for (mode, expected) in [("WAL", "Id Id IDI D"), ("DELETE", "ID ID IDI D")] {
+        let link = database(kind).await?;
+        let note = |event: &str| {
+            let letter = &event[..1];
+            format!(
+                "CREATE TRIGGER note_{event} AFTER {event} ON fenced_locks BEGIN INSERT INTO log \
+                 SELECT iif(synchronous = 3, '{letter}', lower('{letter}')) FROM pragma_synchronous; END;"
+            )
+        };
+        let (tables, notes) = (schema(Dialect::Sqlite), ["INSERT", "DELETE"].map(note).concat());
+        link.execute(&format!(
+            "PRAGMA journal_mode = {mode}; {tables} CREATE TABLE log (a); {notes}"
+        ))
+        .await?;
+        let locks = attach(link.to_string()).await?;
+
+        // Twice, as the second time the statements come from a cache.
+        cycle(&locks, "a").await?;
+        cycle(&locks, "a").await?;
+        let guard = locks.lock("a").await?;
+        let waiter = enqueue(&locks, "a").await?;
+        guard.release().await?;
+        let _next = waiter.await??;
+        locks.break_lock("a").await?;
+
+        let log = link.query_text("SELECT group_concat(a, '') FROM log").await?;
+        ensure!(log == expected.replace(' ', ""), "{mode}: {log}");
     }
     Ok(())
 }

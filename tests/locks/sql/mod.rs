@@ -3,6 +3,7 @@
 mod connections;
 pub mod files;
 mod labels;
+pub mod releases;
 pub mod routines;
 pub mod schemas;
 pub mod server;

@@ -60,7 +60,8 @@ async fn routines_that_a_dump_left_out_are_put_back_under_a_race(kind: Kind) -> 
     let first = connect(&link).await?;
     let before = cycle(&first, "a").await?;
     first.close().await;
-    for name in ["renew", "look", "hand_on", "exchange", "end", "raise"] {
+    let inner = if kind == Kind::Postgres { "hand_on" } else { "exchange_2" };
+    for name in ["renew", "look", inner, "exchange", "end", "raise"] {
         drop_routine(kind, &link, name).await?;
     }
     fails(attach(link.to_string()).await, ErrorKind::Invalid, "a lock routine is missing")?;
@@ -70,11 +71,10 @@ async fn routines_that_a_dump_left_out_are_put_back_under_a_race(kind: Kind) -> 
     Ok(())
 }
 
-/// On MySQL the exchange commits before it misses this routine.
 async fn a_running_client_puts_a_routine_back_and_queues_once(kind: Kind) -> Result<()> {
     let link = database(kind).await?;
     let locks = connect(&link).await?;
-    drop_routine(kind, &link, if kind == Kind::Postgres { "join" } else { "look" }).await?;
+    drop_routine(kind, &link, if kind == Kind::Postgres { "join" } else { "exchange_2" }).await?;
     let _guard = locks.lock("a").await?;
     ensure!(locks.status("a").await?.waiters.is_empty(), "the holder waits behind itself");
     Ok(())

@@ -47,7 +47,7 @@ fn exchange(lease: &str, step: &str, size: usize) -> String {
     format!("fenced_lock_exchange('default', '{lease}', {steps}, {names}, {grants})")
 }
 
-async fn overlapping_sets_share_no_name_and_tokens_rise(kind: Kind) -> Result<()> {
+pub async fn overlapping_sets_share_no_name_and_tokens_rise(kind: Kind) -> Result<()> {
     const NAMES: usize = 300;
     let link = with_leases(kind, &[]).await?;
     let clients = try_join_all((0..4).map(|_| connect(&link))).await?;
@@ -138,7 +138,7 @@ async fn a_set_passes_over_the_dead_and_is_announced_as_each_client_can_read(
     Ok(())
 }
 
-async fn a_queue_moves_on_after_its_holders_row_is_deleted(kind: Kind) -> Result<()> {
+pub async fn a_queue_moves_on_after_its_holders_row_is_deleted(kind: Kind) -> Result<()> {
     let link = database(kind).await?;
     let guard = connect(&link).await?.lock("a").await?;
     let waiter = enqueue(&connect(&link).await?, "a").await?;

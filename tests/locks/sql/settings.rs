@@ -67,9 +67,9 @@ async fn awkward_defaults_change_no_result(kind: Kind) -> Result<()> {
         _ if server.version().await?.starts_with("MariaDB") => &[
             "sql_mode = 'EMPTY_STRING_IS_NULL,ANSI_QUOTES,NO_BACKSLASH_ESCAPES'",
             "autocommit = 0, completion_type = 'CHAIN', sql_safe_updates = 1, unique_checks = 0",
-            "max_join_size = 1, time_zone = '-08:00', sql_select_limit = 1",
+            "max_join_size = 1, time_zone = '-08:00', sql_select_limit = 1, group_concat_max_len = 4",
         ],
-        _ => &["autocommit = 0, max_join_size = 1, sql_select_limit = 1"],
+        _ => &["autocommit = 0, max_join_size = 1, sql_select_limit = 1, group_concat_max_len = 4"],
     };
     for default in defaults {
         let name = link.database_name();
@@ -82,6 +82,7 @@ async fn awkward_defaults_change_no_result(kind: Kind) -> Result<()> {
     run_in_client(&server, link.database_name(), lock_core::sql::schema(dialect(kind))).await?;
 
     let (holder, rival) = (attach(link.to_string()).await?, attach(link.to_string()).await?);
+    holder.lock_all(('c'..='n').map(String::from)).await?.release().await?;
     let held = holder.lock_all(["a", "b"]).await?;
     fails(rival.try_lock("b").await, ErrorKind::Busy, "held")?;
     let waiter = enqueue(&rival, "a").await?;

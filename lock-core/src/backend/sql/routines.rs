@@ -72,8 +72,10 @@ mod tests {
         let known = [
             ("fenced_lock_renew", 0x3c2e_0a36),
             ("fenced_lock_look", 0x8b0c_087e),
-            ("fenced_lock_hand_on", 0xba34_e1ce),
-            ("fenced_lock_exchange", 0xd55f_353d),
+            ("fenced_lock_writable", 0x1f1f_b117),
+            ("fenced_lock_in_bulk", 0xf926_6d30),
+            ("fenced_lock_exchange_2", 0xd54d_9c96),
+            ("fenced_lock_exchange", 0xcb6c_6c90),
             ("fenced_lock_end", 0x7d3b_6ae3),
             ("fenced_lock_raise", 0x20c8_3aef),
         ];

@@ -2,6 +2,7 @@
 
 mod cluster;
 mod dialer;
+mod procedures;
 
 use std::sync::Arc;
 
@@ -11,6 +12,7 @@ use sqlx::mysql::{MySqlDatabaseError, MySqlRow};
 use sqlx::{AssertSqlSafe, Executor, MySqlConnection, MySqlPool, Row};
 
 use self::dialer::{Dialer, Server};
+use self::procedures::Procedures;
 use super::database::Database;
 use super::driver::{Arg, Check, Driver, Fault, Installed, Statements};
 use super::literal::Syntax;
@@ -39,35 +41,49 @@ pub(crate) async fn connect(
     create: bool,
 ) -> Result<Arc<dyn Backend>> {
     let server = Server::At(crate::sql::mysql_options(url)?.into());
-    Ok(Database::backend(MySql::new(server)?, namespace, create))
+    MySql::backend(server, namespace, create)
 }
 
 /// The locks open up to three connections of their own, so a full pool never delays them. Each takes
 /// the connect options that the pool has at that moment. Its `after_connect` hook does not run.
 impl Source for MySqlPool {
     async fn into_backend(self, namespace: Namespace) -> Result<Arc<dyn Backend>> {
-        Ok(Database::backend(MySql::new(Server::OfPool(self))?, namespace, true))
+        MySql::backend(Server::OfPool(self), namespace, true)
     }
 
     async fn into_existing_backend(self, namespace: Namespace) -> Result<Arc<dyn Backend>> {
-        Ok(Database::backend(MySql::new(Server::OfPool(self))?, namespace, false))
+        MySql::backend(Server::OfPool(self), namespace, false)
     }
 }
 
-struct MySql(Dialer);
+struct MySql {
+    dialer: Dialer,
+    procedures: Procedures,
+}
 
 impl MySql {
-    fn new(server: Server) -> Result<Self> {
+    fn backend(server: Server, namespace: Namespace, create: bool) -> Result<Arc<dyn Backend>> {
         let dialer = Dialer::new(server);
         if dialer.options().get_database().is_none() {
             return Err(Error::invalid("the connect options name no database"));
         }
-        Ok(Self(dialer))
+        Ok(Database::backend(
+            Self { dialer, procedures: Procedures::new(create) },
+            namespace,
+            create,
+        ))
     }
 }
 
 async fn send(connection: &mut MySqlConnection, sql: String) -> Result<Vec<MySqlRow>> {
     Ok(connection.fetch_all(sqlx::raw_sql(AssertSqlSafe(sql))).await?)
+}
+
+async fn send_if_writable(connection: &mut MySqlConnection, sql: &str) -> Result<Vec<MySqlRow>> {
+    // An empty statement is an error here.
+    let sql = sql.trim_end_matches([';', '\n']);
+    // Also afterwards: a commit that followed the switch may never reach the new primary.
+    send(connection, format!("{WRITABLE};{sql};{WRITABLE}")).await
 }
 
 #[async_trait]
@@ -78,7 +94,7 @@ impl Driver for MySql {
     const SQL: Statements = Statements {
         renew: "CALL fenced_lock_renew($2, $3)",
         look: "CALL fenced_lock_look($1, $2, $3, '', 0)",
-        exchange: "CALL fenced_lock_exchange($1, $2, $3)",
+        exchange: "CALL fenced_lock_exchange_2($1, $2, $3)",
         wanted: include_str!("wanted.sql"),
         end: "CALL fenced_lock_end($1, $2, $3)",
         raise: "CALL fenced_lock_raise($1, $2)",
@@ -104,12 +120,12 @@ impl Driver for MySql {
         },
         Check::connections(include_str!("connections.sql")),
     ];
-    // The procedure takes them one by one, while the namespace's other writes wait.
+    // The procedure takes some one by one, while the namespace's other writes wait.
     const BATCH: usize = 128;
     const PARALLEL: usize = 1;
 
     async fn connect(&self) -> Result<MySqlConnection> {
-        let mut connection = self.0.connect().await?;
+        let mut connection = self.dialer.connect().await?;
         let rows = send(&mut connection, include_str!("session.sql").into()).await?;
         let variable = |row: &MySqlRow| Ok((row.try_get_unchecked(0)?, row.try_get_unchecked(1)?));
         cluster::refuse_multi_primary(&rows.iter().map(variable).collect::<Result<_>>()?)?;
@@ -122,26 +138,25 @@ impl Driver for MySql {
         sql: &str,
         args: &[Arg<'_>],
     ) -> Result<Vec<MySqlRow>> {
-        // An empty statement is an error here.
-        let sql = sql.trim_end_matches([';', '\n']);
-        // Also afterwards: a commit that followed the switch may never reach the new primary.
-        send(connection, format!("{WRITABLE};{};{WRITABLE}", SYNTAX.render(sql, args))).await
+        let rendered = SYNTAX.render(sql, args);
+        match sql.ends_with(Self::SQL.exchange) {
+            true => self.procedures.exchange(connection, rendered).await,
+            false => send_if_writable(connection, &rendered).await,
+        }
     }
 
     async fn survey(&self, connection: &mut MySqlConnection) -> Result<Installed> {
         let format = setup::format::<Self>(self.run(connection, setup::READ_FORMAT, &[]).await)?;
-        let names: Vec<_> = routines::procedure_names().collect();
-        let sql =
-            format!(include_str!("installed.sql"), count = names.len(), names = names.join("', '"));
-        let routines = match self.run(connection, &sql, &[]).await {
+        let routines = match self.procedures.survey(connection).await {
             // MariaDB writes the list to disk to read it. One that is missing shows when it is called.
             Err(error) if format.is_some() && crate::sql::is_full(&error) => true,
-            rows => only_integer(&rows?)? == 1,
+            found => found?,
         };
         Ok(Installed { format, routines })
     }
 
     async fn install(&self, connection: &mut MySqlConnection, found: Installed) -> Result<()> {
+        self.procedures.accept_older();
         if only_integer(&send(connection, WIDE_CHARACTERS.into()).await?)? == 1 {
             return Err(Error::invalid(
                 "MariaDB runs procedures in the database's character set, which has to include \

@@ -29,6 +29,8 @@ type Identity = (u64, u64);
 pub(super) struct OpenFile {
     /// `None` once it has been closed for a move.
     pub connection: tokio::sync::Mutex<Option<SqliteConnection>>,
+    /// The journal mode cannot leave WAL while this connection is open.
+    pub is_wal: bool,
     path: PathBuf,
     files: Vec<(PathBuf, Identity)>,
     /// Told once, since the client's next lease is in the next file.
@@ -39,6 +41,7 @@ impl OpenFile {
     /// `files` are those that `connection`, opened at `path`, has open.
     pub fn new(
         connection: SqliteConnection,
+        is_wal: bool,
         path: &Path,
         files: impl IntoIterator<Item = PathBuf>,
         lease: CurrentLease,
@@ -46,6 +49,7 @@ impl OpenFile {
         let identified = |file: PathBuf| identify(&file).map(|identity| (file, identity));
         let open = Arc::new(Self {
             connection: Some(connection).into(),
+            is_wal,
             path: path.to_owned(),
             files: files.into_iter().filter_map(identified).collect(),
             lease: Some(lease).into(),

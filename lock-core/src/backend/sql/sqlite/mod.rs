@@ -55,9 +55,8 @@ impl Driver for Sqlite {
 
     const SQL: Statements = Statements {
         renew: include_str!("renew.sql"),
-        look: concat!(include_str!("load.sql"), include_str!("look.sql")),
+        look: include_str!("look.sql"),
         exchange: concat!(
-            include_str!("load.sql"),
             "BEGIN IMMEDIATE;",
             include_str!("exchange.sql"),
             include_str!("look.sql"),
@@ -105,7 +104,14 @@ impl Driver for Sqlite {
         if !open.has_moved()
             && let Some(connection) = &mut *open.connection.lock().await
         {
-            let rows = script::execute(connection, sql, args).await;
+            let freed = match open.is_wal && sql == Self::SQL.exchange {
+                true => script::free_unflushed(connection, args).await.transpose(),
+                false => None,
+            };
+            let rows = match freed {
+                Some(rows) => rows,
+                None => script::execute_flushed(connection, sql, args).await,
+            };
             // An answer counts only if others could still find the file when it was given.
             if !open.has_moved() {
                 return rows;

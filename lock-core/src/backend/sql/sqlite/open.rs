@@ -28,7 +28,6 @@ impl Sqlite {
     pub fn new(options: &SqliteConnectOptions, create: bool) -> Self {
         let mut options = options
             .clone()
-            // FULL does not flush the removal of a rollback journal, which is what commits.
             .synchronous(SqliteSynchronous::Extra)
             .shared_cache(false)
             .busy_timeout(SERVER_TIMEOUT)
@@ -62,8 +61,8 @@ impl Sqlite {
             let before = file::identify(self.path());
             let mut connection =
                 self.options.connect().await.map_err(|error| self.refusal(error))?;
-            let files = self.set_up(&mut connection).await?;
-            let open = OpenFile::new(connection, self.path(), files, self.lease.clone());
+            let (files, is_wal) = self.set_up(&mut connection).await?;
+            let open = OpenFile::new(connection, is_wal, self.path(), files, self.lease.clone());
             if file::identify(self.path()) == before {
                 return Ok(open);
             }
@@ -74,8 +73,8 @@ impl Sqlite {
         Err(file::moved())
     }
 
-    /// Returns the files that the connection depends on.
-    async fn set_up(&self, connection: &mut SqliteConnection) -> Result<Vec<PathBuf>> {
+    /// Returns the files that the connection depends on, and whether it is in WAL mode.
+    async fn set_up(&self, connection: &mut SqliteConnection) -> Result<(Vec<PathBuf>, bool)> {
         let slice = format!("PRAGMA busy_timeout = {}", BUSY_SLICE.as_millis());
         execute(connection, &slice, &[]).await?;
         if self.switch_to_wal {
@@ -101,7 +100,7 @@ impl Sqlite {
         if journal == "wal" {
             files.extend(["-wal", "-shm"].map(|suffix| format!("{file}{suffix}").into()));
         }
-        Ok(files)
+        Ok((files, journal == "wal"))
     }
 
     fn refusal(&self, error: sqlx::Error) -> Error {
