@@ -4,6 +4,7 @@ mod connections;
 pub mod files;
 mod labels;
 pub mod prepared;
+pub mod releases;
 pub mod routines;
 pub mod schemas;
 pub mod server;
