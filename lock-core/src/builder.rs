@@ -66,9 +66,10 @@ impl Builder {
 
     /// Whether waiters are served in order of arrival, which is the default.
     ///
-    /// With `false` they poll and never queue. A busy name is then often retaken by the task that
-    /// just released it, which saves hand-offs and can starve the others. [`Locks::fair`] sets it
-    /// for one call.
+    /// With `false` a waiter polls for 500 ms before it joins the queue, which no later call can
+    /// pass. A busy name is then often retaken by the task that just released it, which saves
+    /// hand-offs and lengthens the others' waits. On etcd, ZooKeeper and Redis that gains nothing,
+    /// so there it queues at once. [`Locks::fair`] sets it for one call.
     pub fn fair(mut self, fair: bool) -> Self {
         self.fair = fair;
         self

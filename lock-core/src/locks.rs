@@ -58,7 +58,7 @@ impl Locks {
         self.with(CallOptions { max_hold: max_hold.into(), ..self.options.clone() })
     }
 
-    /// A clone whose calls queue, or with `false` poll; see [`Builder::fair`].
+    /// A clone whose calls queue, or with `false` may poll first; see [`Builder::fair`].
     #[must_use]
     pub fn fair(&self, fair: bool) -> Self {
         self.with(CallOptions { fair, ..self.options.clone() })

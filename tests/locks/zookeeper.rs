@@ -1,6 +1,7 @@
 //! The ZooKeeper back end.
 
 mod acls;
+mod handoffs;
 mod inspection;
 
 use std::time::Duration;
@@ -50,6 +51,9 @@ pub fn register(suite: &mut Suite) {
         acls::a_hidden_acl_is_no_obstacle_where_anyone_may_lock,
         acls::a_read_only_user_can_inspect_and_is_told_what_it_lacks,
         acls::running_clients_admit_a_login_that_is_added_later,
+        handoffs::a_waiter_whose_entry_was_removed_is_not_granted,
+        handoffs::storing_a_new_offset_is_not_taken_for_leaving,
+        handoffs::a_waiter_that_was_cut_off_during_a_raise_keeps_its_place,
         inspection::inspection_changes_no_node,
         inspection::the_watermark_covers_a_grant_that_was_handed_on,
         inspection::a_hard_quota_is_named_and_lets_holders_leave,

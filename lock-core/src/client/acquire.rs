@@ -24,6 +24,9 @@ const RETRY_LIMIT: Duration = Duration::from_secs(5);
 
 const MAX_UNFAIR_POLL: Duration = Duration::from_millis(32);
 
+/// How long an unfair call polls before it joins the queue, which no later call can pass.
+const UNFAIR_PATIENCE: Duration = Duration::from_millis(500);
+
 /// How long a call that waits for one name stays in the queues of the names after it.
 const OUT_OF_ORDER: Duration = Duration::from_millis(50);
 
@@ -172,9 +175,17 @@ impl Call<'_, '_> {
     /// Takes every name on one lease. `None` means that a call that does not wait was refused.
     async fn take_all(&mut self) -> Result<Option<Vec<Won>>> {
         let session = self.client.session().await?;
-        let won = match self.wait != Wait::No && self.options.fair {
-            true => self.queue_for_all(&session).await?,
-            false => self.try_for_all(&session).await?,
+        let queues = self.options.fair || session.limits.get().is_some_and(|it| it.always_fair);
+        let tried = if self.wait == Wait::No {
+            Some(self.try_for_all(&session).await)
+        } else if queues {
+            None
+        } else {
+            session.runtime.timeout(UNFAIR_PATIENCE, self.try_for_all(&session)).await
+        };
+        let won = match tried {
+            Some(won) => won?,
+            None => self.queue_for_all(&session).await?,
         };
         if won.len() < self.names.len() {
             return Ok(None);

@@ -1,8 +1,11 @@
 //! Sends the table's ops. Whatever gathers while one exchange is in flight goes in the next, so
 //! concurrent callers share round trips and a lone caller is never delayed.
 
-use futures_util::StreamExt;
+use std::future::poll_fn;
+use std::task::Poll;
+
 use futures_util::stream::FuturesUnordered;
+use futures_util::{FutureExt, StreamExt};
 
 use super::session::Session;
 use crate::backend::{Lease, LeaseError, Op, Reply};
@@ -12,7 +15,7 @@ use crate::{Error, ErrorKind, Name};
 /// Returns when the server says that the lease is gone.
 pub(super) async fn run(session: &Session, lease: &dyn Lease) {
     let limits = lease.limits();
-    let mut exchanges = FuturesUnordered::new();
+    let mut exchanges = Vec::new();
     let mut back_offs = FuturesUnordered::new();
     let mut failures = 0_u32;
     loop {
@@ -21,11 +24,11 @@ pub(super) async fn run(session: &Session, lease: &dyn Lease) {
             if ops.is_empty() {
                 break;
             }
-            exchanges.push(exchange(session, lease, ops));
+            exchanges.push(Box::pin(exchange(session, lease, ops)));
         }
         tokio::select! {
             biased;
-            Some(answered) = exchanges.next() => {
+            answered = first(&mut exchanges) => {
                 let Some((ops, replies)) = answered else { return };
                 let delayed = apply(session, &ops, replies);
                 if delayed.is_empty() {
@@ -48,6 +51,21 @@ pub(super) async fn run(session: &Session, lease: &dyn Lease) {
             () = session.work.notified() => {}
         }
     }
+}
+
+/// Takes out the first of `futures` to complete. A `FuturesUnordered` would wake its own task after
+/// polling them all, and tokio would then wake a second thread for each exchange.
+async fn first<F: Future + Unpin>(futures: &mut Vec<F>) -> F::Output {
+    poll_fn(|context| {
+        for at in 0..futures.len() {
+            if let Poll::Ready(output) = futures[at].poll_unpin(context) {
+                futures.remove(at);
+                return Poll::Ready(output);
+            }
+        }
+        Poll::Pending
+    })
+    .await
 }
 
 /// Returns `None` if the lease is gone.

@@ -73,7 +73,7 @@ impl Lease for EtcdLease {
     }
 
     fn limits(&self) -> Limits {
-        Limits::new(request::MAX_OPS, 2).gathering()
+        Limits::new(request::MAX_OPS, 2).gathering().always_fair()
     }
 
     async fn renew(&self) -> LeaseResult<()> {

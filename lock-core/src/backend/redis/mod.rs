@@ -1,6 +1,6 @@
 //! Locks on Redis and Valkey: one server, Sentinel or Cluster.
 //!
-//! Every change is one Lua script; `lua/prelude.lua` describes what they store. A namespace lives
+//! Every change is one Lua script; `lua/header.lua` describes what they store. A namespace lives
 //! in one Cluster slot, so in each topology there is a single primary to find, one lease to renew
 //! and one sequence of numbers.
 

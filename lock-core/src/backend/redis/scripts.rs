@@ -11,10 +11,15 @@ pub(super) struct Script {
     hash: LazyLock<String>,
 }
 
+/// Each script is the header and its files. In brackets is its number of ops, if it takes any.
 macro_rules! scripts {
-    ($($name:ident = $($file:literal),+;)*) => {$(
+    ($($name:ident $([$ops:literal])? = $($file:literal),+;)*) => {$(
         pub(super) static $name: Script = {
-            const SOURCE: &str = concat!(include_str!("lua/prelude.lua"), $(include_str!($file)),+);
+            const SOURCE: &str = concat!(
+                "local ops = ", $($ops, " + ",)? "0\n",
+                include_str!("lua/header.lua"),
+                $(include_str!(concat!("lua/", $file, ".lua"))),+
+            );
             let hash = || redis::Script::new(SOURCE).get_hash().to_owned();
             Script { source: SOURCE, hash: LazyLock::new(hash) }
         };
@@ -23,18 +28,18 @@ macro_rules! scripts {
 
 // `REMOVE` and `SWEEP` begin with a deletion, so they too work on a full server.
 scripts! {
-    ENTRIES = "lua/entries.lua";
-    EXCHANGE = "lua/exchange.lua";
-    EXCHANGE_IF_FULL = "lua/even_if_full.lua", "lua/exchange.lua";
-    INSPECT = "lua/read_only.lua", "lua/inspect.lua";
-    OPEN = "lua/privileges.lua", "lua/open.lua";
-    PRIVILEGES = "lua/privileges.lua";
-    RAISE = "lua/even_if_full.lua", "lua/raise.lua";
-    REMOVE = "lua/remove.lua";
-    RENEW = "lua/even_if_full.lua", "lua/renew.lua";
-    SWEEP = "lua/sweep.lua";
-    WANTED = "lua/wanted.lua";
-    POSITION = "lua/read_only.lua", "lua/position.lua";
+    ENTRIES = "prelude", "entries";
+    EXCHANGE["#ARGV[2]"] = "uncontended", "prelude", "exchange";
+    EXCHANGE_IF_FULL["#ARGV[2]"] = "prelude", "even_if_full", "exchange";
+    INSPECT = "prelude", "read_only", "inspect";
+    OPEN = "prelude", "privileges", "open";
+    PRIVILEGES = "privileges";
+    RAISE = "even_if_full", "raise";
+    REMOVE = "prelude", "remove";
+    RENEW = "prelude", "even_if_full", "renew";
+    SWEEP = "prelude", "sweep";
+    WANTED = "prelude", "wanted";
+    POSITION = "prelude", "read_only", "position";
 }
 
 /// What a script takes in place of a lease id when it is about none.

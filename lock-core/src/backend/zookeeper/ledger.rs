@@ -1,11 +1,12 @@
 //! What a lease remembers of its entries, to spare the server questions.
 
 use std::collections::{HashMap, HashSet};
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, OnceLock};
 
 use tokio_util::sync::DropGuard;
 
+use super::handoff::Prospect;
 use super::layout::Node;
 use super::session::Session;
 use crate::{GrantId, Name};
@@ -58,15 +59,46 @@ pub(super) struct Progress {
     pub ahead: Option<Arc<Ahead>>,
 }
 
+impl Progress {
+    /// Takes in a grant that the watch has made, or else rules one out. Otherwise: a check is sent,
+    /// the watch grants one number, the offset is raised, and the check stores another.
+    pub fn settle(&mut self) -> Self {
+        let handed = self.ahead.as_ref().and_then(|ahead| *ahead.handed.get_or_init(|| None));
+        self.number = self.number.or(handed);
+        self.clone()
+    }
+}
+
 /// The entry that a waiter watches.
 pub(super) struct Ahead {
     pub node: Node,
     /// Whether it is known to have been first in the queue. If so, the waiter is first once it goes.
     pub leads: AtomicBool,
+    /// Kept past the grant, as ending its watch early would cost a request.
+    pub prospect: Option<Prospect>,
+    /// The number that its leaving has granted the waiter, or `None` if an op came first.
+    pub handed: OnceLock<Option<i64>>,
 }
 
 impl Ahead {
-    pub fn new(node: Node, leads: bool) -> Arc<Self> {
-        Arc::new(Self { node, leads: leads.into() })
+    pub fn new(node: Node, leads: bool, prospect: Option<Prospect>) -> Arc<Self> {
+        Arc::new(Self { node, leads: leads.into(), prospect, handed: OnceLock::new() })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::super::layout::Stem;
+    use super::*;
+
+    #[test]
+    fn the_first_of_a_watch_and_an_op_decides_the_number() {
+        let node = Node { stem: Stem { grant: 7.into(), lease: 9 }, sequence: 0 };
+        let [early, late] = [(); 2].map(|()| Ahead::new(node, true, None));
+        let op =
+            |ahead: &Arc<_>| Progress { ahead: Some(ahead.clone()), ..<_>::default() }.settle();
+        early.handed.set(Some(5)).unwrap();
+        assert_eq!((op(&early).number, op(&late).number), (Some(5), None));
+        assert!(late.handed.set(Some(5)).is_err());
     }
 }

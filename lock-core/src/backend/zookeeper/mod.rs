@@ -7,6 +7,7 @@ mod acl;
 mod check;
 mod dialer;
 mod error;
+mod handoff;
 mod inspect;
 mod issuer;
 mod layout;

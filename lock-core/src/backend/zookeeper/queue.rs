@@ -138,7 +138,7 @@ impl ZooKeeperLease {
     /// Carries out one op. `may_be_free` says whether to expect its name to have no queue.
     pub(super) async fn carry_out(&self, fallback: &Session, op: &Op, may_be_free: bool) -> Reply {
         // An entry's own session is the one that is sure to have seen its creation.
-        let known = self.update(op, |entry| (entry.session.clone(), entry.progress.clone()));
+        let known = self.update(op, |entry| (entry.session.clone(), entry.progress.settle()));
         let (session, progress) = match &known {
             Some((session, progress)) => (&**session, progress.clone()),
             None => (fallback, Progress::default()),
@@ -220,7 +220,11 @@ impl ZooKeeperLease {
             && stat.num_children > 1
         {
             let ahead = Node { stem, sequence: node.sequence - 1 };
-            if self.watch(session, op, Ahead::new(ahead, stat.num_children == 2)).await? {
+            let offset = session.watch_offset().await?;
+            let (prospect, watch) =
+                join(session.prospect(path, offset), session.watch_entry(&op.name, ahead)).await;
+            if let Some(watch) = watch? {
+                self.follow(op, Ahead::new(ahead, stat.num_children == 2, prospect?), watch);
                 return Ok(Some(self.waiting()));
             }
         }

@@ -9,6 +9,7 @@ use parking_lot::Mutex;
 use zookeeper_client::{self as zk, Acl, Acls, CreateMode, MultiReadResult, Stat};
 
 use super::dialer::Dialer;
+use super::handoff::WatchedOffset;
 use super::issuer::Issuer;
 use super::layout::{self, Layout, Node};
 use super::{acl, classify, found};
@@ -31,6 +32,7 @@ pub(super) struct Session {
     acl: Mutex<Arc<[Acl]>>,
     /// As last read. A write that relies on it checks the version.
     pub issuer: Mutex<Issuer>,
+    pub watched_offset: tokio::sync::Mutex<Option<Arc<WatchedOffset>>>,
     /// The bytes in the paths of the entries that the lease has put on this session.
     pub load: AtomicUsize,
 }
@@ -55,8 +57,16 @@ impl Session {
         let client = dialer.dial(timeout).await?;
         let layout = Layout::new(client.path(), space);
         let client = client.chroot("/").unwrap_or_else(|client| client);
-        let (acl, issuer, load) = Default::default();
-        Ok(Arc::new(Self { client, layout, founders: dialer.acl(), acl, issuer, load }))
+        let (acl, issuer, watched_offset, load) = Default::default();
+        Ok(Arc::new(Self {
+            client,
+            layout,
+            founders: dialer.acl(),
+            acl,
+            issuer,
+            watched_offset,
+            load,
+        }))
     }
 
     /// Adds the creation of a node with the namespace's ACL.

@@ -11,13 +11,23 @@ use futures_util::FutureExt;
 use tokio_util::sync::CancellationToken;
 use zookeeper_client::{self as zk, EventType};
 
-use super::layout;
+use super::layout::{self, Node};
 use super::lease::ZooKeeperLease;
 use super::ledger::{Ahead, Progress};
 use super::session::{self, RACES, Session, malformed};
 use super::{classify, found};
-use crate::Result;
 use crate::backend::{Op, Reply};
+use crate::{Name, Result};
+
+/// An entry's data, and the watch on it.
+type Watch = (Vec<u8>, zk::Stat, zk::OneshotWatcher);
+
+impl Session {
+    /// `None` if it is gone. Unlike a watch on existence, that leaves nothing on the server.
+    pub async fn watch_entry(&self, name: &Name, node: Node) -> Result<Option<Watch>> {
+        found(self.client.get_and_watch_data(&self.layout.entry(name, node)).await)
+    }
+}
 
 impl ZooKeeperLease {
     /// Grants an entry if it is first in its queue, and otherwise watches the one ahead.
@@ -59,14 +69,15 @@ impl ZooKeeperLease {
                 None => {
                     let mut nodes = session::nodes(queue)?;
                     nodes.retain(|node| node.sequence < sequence);
-                    nodes.pop().map(|node| Ahead::new(node, nodes.is_empty()))
+                    nodes.pop().map(|node| Ahead::new(node, nodes.is_empty(), None))
                 }
             };
             let Some(ahead) = ahead else {
                 let (data, stat) = session::data(root)?.ok_or_else(malformed)?;
                 return self.confirm(on, op, &path, own, on.note_issuer(&data, stat)?.offset).await;
             };
-            if self.watch(on, op, ahead.clone()).await? {
+            if let Some(watch) = on.watch_entry(&op.name, ahead.node).await? {
+                self.follow(op, ahead, watch);
                 return Ok(self.waiting());
             }
             watched = Some(ahead);
@@ -96,18 +107,8 @@ impl ZooKeeperLease {
         Ok(self.grant(op, layout::number(stat.czxid, offset)?))
     }
 
-    /// Wakes the entry when the one ahead changes or goes. Returns whether that one still exists.
-    pub(super) async fn watch(
-        &self,
-        session: &Session,
-        op: &Op,
-        ahead: Arc<Ahead>,
-    ) -> Result<bool> {
-        let path = session.layout.entry(&op.name, ahead.node);
-        // Unlike a watch on existence, this leaves nothing on the server if the node is gone.
-        let Some((_, _, watcher)) = found(session.client.get_and_watch_data(&path).await)? else {
-            return Ok(false);
-        };
+    /// Grants or wakes the entry when the one ahead changes or goes.
+    pub(super) fn follow(&self, op: &Op, ahead: Arc<Ahead>, (data, _, watcher): Watch) {
         let (notifier, grant, stop) = (self.notifier.clone(), op.grant, CancellationToken::new());
         self.update(op, |entry| {
             entry.progress.ahead = Some(ahead.clone());
@@ -116,10 +117,13 @@ impl ZooKeeperLease {
         let changed = stop.run_until_cancelled_owned(async move {
             if watcher.changed().await.event_type == EventType::NodeDataChanged {
                 ahead.leads.store(true, SeqCst);
+                let number = || ahead.prospect.as_ref()?.number(&data);
+                if let Some(number) = *ahead.handed.get_or_init(number) {
+                    return notifier.granted(grant, number);
+                }
             }
             notifier.wake(grant);
         });
         self.tasks.spawn(changed.map(drop));
-        Ok(true)
     }
 }

@@ -7,11 +7,7 @@
 
 if not remaining(lease) then return STALE end
 
-local JOIN, CHECK, RELEASE = string.byte('jcr', 1, 3)
-local ABSENT = '-'
-local actions = ARGV[2]
-local holders = ARGV[3 + 2 * #actions] and { unpack(ARGV, 3 + 2 * #actions) }
-local holdings = call('HMGET', LOCKS, unpack(ARGV, 3, 2 + #actions))
+local holders = ARGV[3 + 2 * ops] and { unpack(ARGV, 3 + 2 * ops) }
 
 ---@type string[], string[], string[]
 local answers, added, dropped = {}, {}, {}
@@ -48,9 +44,9 @@ local function check(name, held, grant)
   return ABSENT
 end
 
-for i = 1, #actions do
-  local action, name, grant = string.byte(actions, i), ARGV[2 + i], ARGV[2 + #actions + i]
-  local held, answer = holdings[i], ABSENT
+for i = 1, ops do
+  local action, name, grant = byte(ARGV[2], i), ARGV[2 + i], ARGV[2 + ops + i]
+  local held, answer = header[3 + i], ABSENT
   if action == RELEASE then
     release(name, held, grant, lease)
     dropped[#dropped + 1] = grant

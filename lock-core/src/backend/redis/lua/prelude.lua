@@ -1,49 +1,12 @@
--- The start of every script: the stored format, leases, numbers and hand-offs.
+-- What the scripts share, after the header: leases, numbers and hand-offs.
 --
 -- Redis keeps the writes of a script that fails, so changes to LOCKS are gathered and made by
 -- `commit`. A failure before then can cost a waiter its place, and never makes two holders.
-
----@type string Hash: each held name to its grant, and the fields below. No name contains NUL.
-local LOCKS = KEYS[1]
-local FORMAT, LAST, DEADLINE = '\0format', '\0last', '\0lease:'
-
----@type string Sorted set: leases by deadline, for finding the dead ones.
-local LEASES = KEYS[2]
-
----@type string Plus a lease id, a hash: each of its grants to a name, and HOLDER. Also its channel.
-local LEASE = KEYS[3]
-local HOLDER = 'holder'
-
----@type string Plus a grant, a field of LEASE: the holder of an entry that has a label of its own.
----A script that takes the field for a grant finds no entry, and a sweep deletes it with the rest.
-local LABEL = 'label:'
-
----@type string Plus a name, a sorted set: the entries that wait for it, by time of arrival.
-local QUEUE = KEYS[4]
-
----@type string The lease that the script is about, or the empty string.
-local lease = ARGV[1]
-
-local call, sub = redis.call, string.sub
-
-local header = call('HMGET', LOCKS, FORMAT, LAST, DEADLINE .. lease)
-if header[1] and header[1] ~= '1' then
-  return redis.error_reply('FORMAT the locks are stored in format ' .. header[1]
-    .. ', and this version of Fenced reads format 1: upgrade it')
-end
-local last = header[2] or '0'
-
-local time = call('TIME')
-local now = time[1] * 1e6 + time[2]
 
 ---Lua's own conversion keeps 14 digits, and a time in microseconds has 16.
 ---@param micros number
 ---@return string
 local function digits(micros) return string.format('%.0f', micros) end
-
--- An entry is a grant id and a lease id, 32 hex digits each. What LOCKS has for a name is called
--- `held` here: the holder's entry, a mark, the time of the grant in 16 digits, and its number.
-local ALONE, QUEUED = '-', '+'
 
 ---@type fun(entry: string): string
 local function grant_of(entry) return sub(entry, 1, 32) end
@@ -92,14 +55,14 @@ local drawn
 local function stamp()
   if drawn then return drawn end
   if now > tonumber(last) then
-    last = digits(now)
+    last = clock
     write(LAST, last)
   else
     -- Past 2^53 Lua can neither add one nor receive the sum as an integer.
     call('HINCRBY', LOCKS, LAST, 1)
     last = call('HGET', LOCKS, LAST)
   end
-  drawn = string.format('%016.0f', now) .. last
+  drawn = granted_at .. last
   return drawn
 end
 

@@ -3,7 +3,7 @@
 
 local dead = lease
 if dead == '' then
-  dead = call('ZRANGE', LEASES, '-inf', digits(now), 'BYSCORE', 'LIMIT', 0, 1)[1]
+  dead = call('ZRANGE', LEASES, '-inf', clock, 'BYSCORE', 'LIMIT', 0, 1)[1]
   if not dead then return 0 end
 end
 call('HDEL', LOCKS, DEADLINE .. dead)

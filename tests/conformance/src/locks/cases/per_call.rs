@@ -7,7 +7,7 @@ use lock_core::ErrorKind::Invalid;
 use tokio::time::Instant;
 
 use super::steps::*;
-use crate::{eventually, locks::Rig};
+use crate::locks::Rig;
 
 cases!(Nothing: [
     max_hold_for_one_call_ends_that_grant_alone,
@@ -53,14 +53,12 @@ async fn an_owner_keeps_the_max_hold_that_it_was_made_with(rig: Rig) -> Result<(
 async fn fair_and_unfair_calls_share_a_lease(rig: Rig) -> Result<()> {
     let (holder, (locks, tap)) = (rig.client().await?, rig.tapped(rig.lasting()).await?);
     let guard = take(&holder, NAME).await?;
-    let unfair = tokio::spawn(wait_for_name(locks.fair(false)));
-    eventually("it has been refused twice", || async { tap.counts().ops > 2 }).await?;
-    until_waiters(&holder, 0).await?;
     let fair = enqueue(&locks).await?;
+    let unfair = tokio::spawn(wait_for_name(locks.fair(false)));
 
     guard.release().await?;
     let guard = granted(fair).await?;
-    ensure!(!unfair.is_finished(), "a call that polls went ahead of the queue");
+    ensure!(!unfair.is_finished(), "an unfair call went ahead of the queue");
     guard.release().await?;
     holds(&granted(unfair).await?, &holder).await?;
     ensure!(tap.counts().leases == 1, "{} leases", tap.counts().leases);

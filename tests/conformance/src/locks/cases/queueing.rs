@@ -8,14 +8,14 @@ use lock_core::ErrorKind::Busy;
 use tokio::time::Instant;
 
 use super::steps::*;
-use crate::{eventually, locks::Rig};
+use crate::locks::Rig;
 
 cases!(Nothing: [
     waiters_are_served_in_order_across_and_within_clients,
     a_waiter_that_leaves_lets_nobody_jump_the_queue,
     a_timed_wait_ends_and_leaves_the_queue,
     a_release_disturbs_only_the_next_waiter,
-    an_unfair_waiter_stays_out_of_the_queue,
+    an_unfair_waiter_cannot_be_starved,
     lock_all_in_any_order_does_not_deadlock,
     lock_all_takes_all_or_nothing,
 ]);
@@ -83,16 +83,20 @@ async fn a_release_disturbs_only_the_next_waiter(rig: Rig) -> Result<()> {
     Ok(())
 }
 
-async fn an_unfair_waiter_stays_out_of_the_queue(rig: Rig) -> Result<()> {
-    let holder = rig.client().await?;
-    let (unfair, tap) = rig.tapped(rig.lasting().fair(false)).await?;
-    let guard = take(&holder, NAME).await?;
-    let barger = tokio::spawn(wait_for_name(unfair));
-    eventually("it has been refused twice", || async { tap.counts().ops > 2 }).await?;
-    until_waiters(&holder, 0).await?;
+async fn an_unfair_waiter_cannot_be_starved(rig: Rig) -> Result<()> {
+    let (greedy, patient) = rig.pair().await?;
+    let (greedy, patient) = (greedy.fair(false), patient.fair(false));
+    let guard = take(&greedy, NAME).await?;
+    // A name that is never free shows that the waiter does not depend on a lucky poll.
+    let waiter = enqueue(&patient).await?;
 
     guard.release().await?;
-    holds(&granted(barger).await?, &holder).await
+    fails(Busy, greedy.try_lock(NAME).await)?;
+    let again = tokio::spawn(wait_for_name(greedy.clone()));
+    let guard = granted(waiter).await?;
+    ensure!(!again.is_finished(), "the holder took its lock back past the queue");
+    guard.release().await?;
+    holds(&granted(again).await?, &patient).await
 }
 
 async fn lock_all_in_any_order_does_not_deadlock(rig: Rig) -> Result<()> {
