@@ -11,6 +11,7 @@ use super::{LOCKS, PATIENCE, SHORT_TTL, hand_off, lost, queue, shared_cluster};
 cases![
     numbers_stay_exact_where_doubles_do_not,
     the_last_number_is_followed_by_an_error,
+    a_lease_past_its_deadline_takes_no_free_name,
     a_flush_or_an_evicted_key_is_a_loss,
     a_waiter_whose_queue_is_evicted_queues_again,
     forgotten_scripts_are_sent_again,
@@ -61,6 +62,18 @@ async fn the_last_number_is_followed_by_an_error() -> Result<()> {
     assert_eq!(locks.lock("last").await?.token().number(), i64::MAX);
     let error = locks.lock("next").await.err().context("it was granted")?;
     assert!(!error.kind().is_transient() && error.to_string().contains("overflow"), "{error}");
+    Ok(())
+}
+
+/// No one has swept it away yet, so only the clock tells.
+async fn a_lease_past_its_deadline_takes_no_free_name() -> Result<()> {
+    let (server, locks) = start().await?;
+    let old = locks.lock("old").await?;
+    let (lease,): (String,) =
+        server.redis(&["ZRANGE", "fenced:{default}:leases", "0", "-1"]).await?;
+    server.redis::<()>(&["HSET", LOCKS, &format!("\0lease:{lease}"), "1"]).await?;
+    let new = locks.lock("new").await?;
+    assert!(!old.is_held() && locks.confirm(new.token()).await?);
     Ok(())
 }
 

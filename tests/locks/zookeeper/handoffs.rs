@@ -48,6 +48,8 @@ pub async fn storing_a_new_offset_is_not_taken_for_leaving() -> Result<()> {
     let (locks, unaware) = (connect(&link).await?, connect(&link).await?);
     let guard = locks.lock("a").await?;
     let before = enqueue(&locks, 1).await?;
+    // A client that knows the name to be busy joins without checking the offset.
+    ensure!(unaware.try_lock("a").await.is_err());
     locks.raise_above(FLOOR).await?;
     let aware = connect(&link).await?;
     let after = enqueue(&aware, 2).await?;
