@@ -256,7 +256,8 @@ impl Call<'_, '_> {
         let _poller = client.polling.lock(name).await;
         let mut refusals = 0_u32;
         loop {
-            client.runtime.back_off(refusals, MAX_UNFAIR_POLL).await;
+            // 8 ms or more. Sooner, the polls of a crowd take the server's time from the holder.
+            client.runtime.back_off(refusals.saturating_add(3), MAX_UNFAIR_POLL).await;
             let owned = self.create(session, name, Action::Try);
             if let Some(number) = self.wait_for(&owned, &[]).await? {
                 return Ok((owned, number));

@@ -48,7 +48,12 @@ pub(super) async fn run(session: &Session, lease: &dyn Lease) {
                 let mut table = session.table.lock();
                 names.iter().for_each(|name| table.resume(name));
             }
-            () = session.work.notified() => {}
+            () = session.work.notified() => {
+                // A reply wakes this task, then a caller, then this task, and next it would be the
+                // connection's. At the fourth in such a chain tokio wakes a second thread, which
+                // costs half as much as a round trip to Redis. The yield starts a new chain.
+                tokio::task::yield_now().await;
+            }
         }
     }
 }

@@ -96,7 +96,7 @@ mod tests {
         let node = Node { stem: Stem { grant: 7.into(), lease: 9 }, sequence: 0 };
         let [early, late] = [(); 2].map(|()| Ahead::new(node, true, None));
         let op =
-            |ahead: &Arc<_>| Progress { ahead: Some(ahead.clone()), ..<_>::default() }.settle();
+            |ahead: &Arc<Ahead>| Progress { ahead: Some(ahead.clone()), ..<_>::default() }.settle();
         early.handed.set(Some(5)).unwrap();
         assert_eq!((op(&early).number, op(&late).number), (Some(5), None));
         assert!(late.handed.set(Some(5)).is_err());
