@@ -6,7 +6,7 @@
 use std::io::Write;
 use std::net::SocketAddr;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
 use fastrand::Rng;
@@ -20,6 +20,9 @@ use crate::traffic::{Ask, Traffic};
 /// Far less than `Retry-After` asks for, yet enough to leave the service a processor.
 const BACK_OFF: Duration = Duration::from_millis(100);
 
+/// The service closes a connection that has been idle for 10 s, as one is while a shop is stocked.
+const MAX_IDLE: Duration = Duration::from_secs(5);
+
 pub struct Buyer {
     pub address: SocketAddr,
     pub accepted: Accepted,
@@ -27,15 +30,15 @@ pub struct Buyer {
     traffic: Arc<Traffic>,
     rng: Rng,
     stream: TcpStream,
+    last_used: Instant,
     buffer: Vec<u8>,
 }
 
 impl Buyer {
     pub async fn connect(address: SocketAddr, traffic: &Arc<Traffic>, rng: Rng) -> Result<Self> {
-        let stream = TcpStream::connect(address).await.context("cannot connect to the service")?;
-        stream.set_nodelay(true)?;
+        let (stream, last_used) = (dial(address).await?, Instant::now());
         let (accepted, traffic, buffer) = (Accepted::default(), traffic.clone(), Vec::new());
-        Ok(Self { address, accepted, turned_away: 0, traffic, rng, stream, buffer })
+        Ok(Self { address, accepted, turned_away: 0, traffic, rng, stream, last_used, buffer })
     }
 
     /// The next request's path and body, and the items or the money that it moves.
@@ -59,6 +62,9 @@ impl Buyer {
     }
 
     async fn post(&mut self, path: &str, body: &str) -> Result<u16> {
+        if std::mem::replace(&mut self.last_used, Instant::now()).elapsed() > MAX_IDLE {
+            self.stream = dial(self.address).await?;
+        }
         self.buffer.clear();
         write!(
             &mut self.buffer,
@@ -94,6 +100,12 @@ impl Worker for Buyer {
         }
         Ok(status == 201)
     }
+}
+
+async fn dial(address: SocketAddr) -> Result<TcpStream> {
+    let stream = TcpStream::connect(address).await.context("cannot connect to the service")?;
+    stream.set_nodelay(true)?;
+    Ok(stream)
 }
 
 fn status_if_whole(received: &[u8]) -> Result<Option<u16>> {
