@@ -73,7 +73,6 @@ pub enum Measured {
 enum Work {
     Locks { shape: Shape, ours: Recipe, theirs: Recipe },
     AfterBurst,
-    Unfair,
     Interface(Interface),
     GuardKeys { flushed: bool },
     GuardObject,
@@ -105,8 +104,6 @@ fn all() -> Vec<Case> {
             };
             add(name, backend, target(ratio), work);
         }
-        // A longer tail is its price, so the p99 is not judged.
-        add("unfair", backend, Some(Goal::AtLeast(2.0)), Work::Unfair);
     }
     for (name, backend, goal, interface) in interfaces::rows() {
         add(name, backend, goal, Work::Interface(interface));
@@ -215,7 +212,7 @@ impl Case {
             Work::Locks { .. } | Work::AfterBurst | Work::Waiters | Work::LockMemory => {
                 vec![self.backend]
             }
-            Work::Unfair | Work::GuardKeys { .. } | Work::GuardObject => vec![self.backend],
+            Work::GuardKeys { .. } | Work::GuardObject => vec![self.backend],
             Work::Traffic(_, layout) => vec![self.backend, layout.store],
             Work::Interface(interface) => interface.servers(self.backend),
             _ => vec![self.backend, Postgres],
@@ -247,7 +244,6 @@ impl Case {
                 locking::against(rig, backend, shape, [ours, theirs], pace).await
             }
             Work::AfterBurst => locking::after_burst(rig, backend, pace).await,
-            Work::Unfair => locking::unfair(rig, backend, pace).await,
             Work::Interface(interface) => interface.measure(rig, backend, pace).await,
             Work::GuardKeys { flushed: false } => keys::against_unguarded(rig, backend, pace).await,
             Work::GuardKeys { flushed: true } => keys::on_flushing_redis(rig, pace).await,

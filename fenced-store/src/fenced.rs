@@ -42,7 +42,7 @@ impl<DB: Database> Fenced<DB> {
         self.with(self.locks.max_hold(max_hold))
     }
 
-    /// A clone whose calls queue, or with `false` poll; see [`Locks::fair`].
+    /// A clone whose calls queue, like all others; see [`Locks::fair`].
     #[must_use]
     pub fn fair(&self, fair: bool) -> Self {
         self.with(self.locks.fair(fair))

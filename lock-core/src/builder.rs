@@ -17,7 +17,6 @@ pub struct Builder {
     ttl: Duration,
     max_hold: Option<Duration>,
     watchdog: bool,
-    fair: bool,
     create: bool,
     lazy: bool,
     namespace: Option<String>,
@@ -31,7 +30,6 @@ impl Default for Builder {
             ttl: Duration::from_secs(30),
             max_hold: None,
             watchdog: true,
-            fair: true,
             create: true,
             lazy: false,
             namespace: None,
@@ -64,14 +62,11 @@ impl Builder {
         self
     }
 
-    /// Whether waiters are served in order of arrival, which is the default.
+    /// With `false`, says that waiters need not be served in order of arrival.
     ///
-    /// With `false` a waiter polls for 500 ms before it joins the queue, which no later call can
-    /// pass. A busy name is then often retaken by the task that just released it, which saves
-    /// hand-offs and lengthens the others' waits. On etcd, ZooKeeper and Redis that gains nothing,
-    /// so there it queues at once. [`Locks::fair`] sets it for one call.
-    pub fn fair(mut self, fair: bool) -> Self {
-        self.fair = fair;
+    /// They are anyway. A holder that takes its lock straight back pays for a release and a grant,
+    /// which on no back end doubles the rate of a queue, and it lengthens the others' waits.
+    pub fn fair(self, _fair: bool) -> Self {
         self
     }
 
@@ -118,7 +113,7 @@ impl Builder {
         let url = source.url()?;
         let settings = self.settings(url.as_ref())?;
         let cannot_use = settings.cannot_use.clone();
-        let options = CallOptions { max_hold: self.max_hold, fair: self.fair, label: None };
+        let options = CallOptions { max_hold: self.max_hold, label: None };
         options.check()?;
         let runtime = self.runtime.unwrap_or_else(runtime::tokio);
         let connect = async {

@@ -39,10 +39,9 @@ impl Guard {
     /// keep a lock for as long as that costs no one anything.
     ///
     /// While the future is awaited the server is asked every 10 ms at first, and up to 250 ms apart
-    /// as time passes or with thousands of locks. A `try_lock` goes unnoticed, and so does an
-    /// unfair waiter until it joins the queue. It never completes once the grant is over, so await
-    /// [`lost`](Self::lost) beside it. The future does not borrow the guard or keep the lock, and
-    /// is cancel-safe.
+    /// as time passes or with thousands of locks. A `try_lock` goes unnoticed. It never completes
+    /// once the grant is over, so await [`lost`](Self::lost) beside it. The future does not borrow
+    /// the guard or keep the lock, and is cancel-safe.
     pub fn wanted(&self) -> impl Future<Output = ()> + Send + use<> {
         self.0.grants[0].wanted()
     }

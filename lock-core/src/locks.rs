@@ -12,8 +12,8 @@ use crate::{Builder, Guard, GuardSet, LocksAdmin, Name, Namespace, Owner, Result
 ///
 /// # Settings for one call
 ///
-/// [`max_hold`](Self::max_hold), [`fair`](Self::fair) and [`label`](Self::label) each return a
-/// clone that differs in that setting. It shares the lease, and costs no request.
+/// [`max_hold`](Self::max_hold) and [`label`](Self::label) each return a clone that differs in that
+/// setting. It shares the lease, and costs no request.
 ///
 /// ```
 /// # #[tokio::main(flavor = "current_thread")]
@@ -58,10 +58,10 @@ impl Locks {
         self.with(CallOptions { max_hold: max_hold.into(), ..self.options.clone() })
     }
 
-    /// A clone whose calls queue, or with `false` may poll first; see [`Builder::fair`].
+    /// A clone whose calls queue, like all others; see [`Builder::fair`].
     #[must_use]
-    pub fn fair(&self, fair: bool) -> Self {
-        self.with(CallOptions { fair, ..self.options.clone() })
+    pub fn fair(&self, _fair: bool) -> Self {
+        self.clone()
     }
 
     /// A clone whose grants and waiters show `label` in place of the client's; see

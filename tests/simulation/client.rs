@@ -36,7 +36,6 @@ impl Client {
         let runtime: Arc<dyn Runtime> = Arc::new(link.process.clone());
         let locks = Locks::builder()
             .ttl(schedule.ttl())
-            .fair(schedule.fair)
             .max_hold(schedule.max_hold.map(|span| schedule.time(span)))
             .runtime(runtime.clone())
             .connect(RemoteLocks(link.clone()))

@@ -19,7 +19,8 @@ pub struct Schedule {
     /// Seeds latencies, jitter and grant ids.
     pub noise: u64,
     pub work: Work,
-    pub fair: bool,
+    /// Whether leases are short.
+    pub is_brief: bool,
     pub max_hold: Option<Span>,
     /// Whether the batcher's handler recognises an order that it has already committed.
     pub idempotent: bool,
@@ -193,10 +194,9 @@ impl Kind {
 }
 
 impl Schedule {
-    /// Long enough for faults to outlast the product's timeouts, except where waiters poll: there
-    /// each simulated second costs dozens of requests.
+    /// Mostly long enough for faults to outlast the product's timeouts.
     pub fn ttl(&self) -> Duration {
-        Duration::from_millis(if self.fair { 15_000 } else { 400 })
+        Duration::from_millis(if self.is_brief { 400 } else { 15_000 })
     }
 
     pub fn time(&self, span: Span) -> Duration {
@@ -232,10 +232,10 @@ pub fn schedules(work: Work, allowed: fn(Kind) -> bool) -> impl Strategy<Value =
         .boxed(),
     };
     (settings, jobs, vec(faults(allowed), 0..=10)).prop_map(
-        move |((noise, unfair, max_hold, idempotent, mixed), jobs, faults)| Schedule {
+        move |((noise, is_brief, max_hold, idempotent, mixed), jobs, faults)| Schedule {
             noise,
             work,
-            fair: !unfair,
+            is_brief,
             max_hold,
             idempotent,
             mixed,

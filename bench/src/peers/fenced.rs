@@ -14,8 +14,7 @@ pub struct Ours {
 }
 
 pub async fn connect(place: &Place, recipe: Recipe) -> Result<Ours> {
-    let settings = Locks::builder().fair(!matches!(recipe, Recipe::FencedUnfair));
-    Ok(Ours { locks: settings.connect(place.link.to_string()).await?, recipe })
+    Ok(Ours { locks: Locks::connect(place.link.to_string()).await?, recipe })
 }
 
 #[async_trait]

@@ -45,7 +45,6 @@ pub trait Lock: Send {
 #[derive(Clone, Copy)]
 pub enum Recipe {
     Fenced,
-    FencedUnfair,
     FencedLeader,
     /// One permit of so many.
     FencedPermit(usize),
@@ -79,8 +78,7 @@ impl Recipe {
     pub fn name(self) -> &'static str {
         match self {
             Self::Fenced => "a plain Fenced lock",
-            Self::FencedUnfair
-            | Self::FencedLeader
+            Self::FencedLeader
             | Self::FencedPermit(_)
             | Self::FencedReader
             | Self::FencedWriter => "Fenced",
@@ -97,7 +95,6 @@ impl Recipe {
     pub async fn connect(self, place: &Place) -> Result<Box<dyn Client>> {
         Ok(match self {
             Self::Fenced
-            | Self::FencedUnfair
             | Self::FencedLeader
             | Self::FencedPermit(_)
             | Self::FencedReader

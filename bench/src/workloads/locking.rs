@@ -1,7 +1,7 @@
 //! Tasks that acquire and release.
 
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use fenced_tests::servers::Kind;
@@ -21,23 +21,15 @@ pub struct Shape {
     tasks_per_client: usize,
     /// Whether all want one name. Otherwise each task has its own.
     contended: bool,
-    /// Whether a grant counts only if the last one was someone else's.
-    hand_offs: bool,
     /// How long each holder works.
     hold: Duration,
 }
 
 impl Shape {
-    pub const SOLO: Self = Self {
-        clients: 1,
-        tasks_per_client: 1,
-        contended: false,
-        hand_offs: false,
-        hold: Duration::ZERO,
-    };
+    pub const SOLO: Self =
+        Self { clients: 1, tasks_per_client: 1, contended: false, hold: Duration::ZERO };
     pub const SPREAD: Self = Self { tasks_per_client: 64, ..Self::SOLO };
-    pub const CONTENDED: Self =
-        Self { clients: 16, contended: true, hand_offs: true, ..Self::SOLO };
+    pub const CONTENDED: Self = Self { clients: 16, contended: true, ..Self::SOLO };
     pub const WORKING: Self = Self { hold: Duration::from_millis(2), ..Self::CONTENDED };
 }
 
@@ -50,7 +42,7 @@ pub async fn against(
 ) -> Result<Outcome> {
     let our_side = Crowd::gather(rig, backend, shape, ours).await?;
     let their_side = Crowd::gather(rig, backend, shape, theirs).await?;
-    let unit = if shape.hand_offs { "hand-offs/s" } else { "cycles/s" };
+    let unit = if shape.contended { "hand-offs/s" } else { "cycles/s" };
     Ok(Outcome::new(theirs.name(), unit, rounds::duel(our_side, their_side, pace).await?))
 }
 
@@ -58,18 +50,6 @@ pub async fn against(
 pub async fn after_burst(rig: &mut Rig, backend: Kind, pace: Pace) -> Result<Outcome> {
     exercise(rig, backend, Shape::SPREAD, Recipe::Fenced, pace.length).await?;
     against(rig, backend, Shape::CONTENDED, [Recipe::Fenced, Recipe::peer(backend)], pace).await
-}
-
-/// Acquisitions of a contended name with `fair(false)`, against those in order of arrival.
-pub async fn unfair(rig: &mut Rig, backend: Kind, pace: Pace) -> Result<Outcome> {
-    let shape = Shape { hand_offs: false, ..Shape::CONTENDED };
-    let unfair = Crowd::gather(rig, backend, shape, Recipe::FencedUnfair).await?;
-    let fair = Crowd::gather(rig, backend, shape, Recipe::Fenced).await?;
-    let witnesses = [unfair.shared.clone(), fair.shared.clone()];
-    let figures = rounds::duel(unfair, fair, pace).await?;
-    let [ours, theirs] = witnesses.map(|witness| witness.lock().longest_wait.as_millis());
-    let note = format!("the longest wait was {ours} ms, against {theirs} ms");
-    Ok(Outcome { note, ..Outcome::new("Fenced in FIFO order", "grants/s", figures) })
 }
 
 /// Hand-offs with 1,000 waiters against hand-offs with 100.
@@ -108,8 +88,6 @@ async fn exercise(
 struct Crowd {
     clients: Vec<Box<dyn Client>>,
     tasks: Vec<Task>,
-    /// The witness of the name that all want, if there is one.
-    shared: Arc<Mutex<Witness>>,
 }
 
 impl Crowd {
@@ -131,7 +109,7 @@ impl Crowd {
             }
             clients.push(client);
         }
-        Ok(Self { clients, tasks, shared })
+        Ok(Self { clients, tasks })
     }
 }
 
@@ -154,9 +132,8 @@ struct Task {
 
 impl Worker for Task {
     async fn step(&mut self) -> Result<bool> {
-        let asked = Instant::now();
         let token = self.lock.acquire().await?;
-        let new_owner = self.witness.lock().enter(self.id, token, asked.elapsed())?;
+        let new_owner = self.witness.lock().enter(self.id, token)?;
         if !self.shape.hold.is_zero() {
             tokio::time::sleep(self.shape.hold).await;
         } else if self.shape.contended {
@@ -166,7 +143,7 @@ impl Worker for Task {
         self.witness.lock().inside -= 1;
         self.lock.release().await?;
         // A holder that takes its own lock again has handed nothing over.
-        Ok(new_owner || !self.shape.hand_offs)
+        Ok(new_owner || !self.shape.contended)
     }
 }
 
@@ -178,18 +155,16 @@ struct Witness {
     others: usize,
     owner: Option<usize>,
     token: Option<i64>,
-    longest_wait: Duration,
 }
 
 impl Witness {
     /// Checks a grant, and says whether the lock has changed hands.
-    fn enter(&mut self, owner: usize, token: Option<i64>, wait: Duration) -> Result<bool> {
+    fn enter(&mut self, owner: usize, token: Option<i64>) -> Result<bool> {
         ensure!(self.inside <= self.others, "too many tasks held one lock at once");
         if let (Some(earlier), Some(token)) = (self.token, token) {
             ensure!(token > earlier, "token {token} was granted after token {earlier}");
         }
         (self.inside, self.token) = (self.inside + 1, token);
-        self.longest_wait = self.longest_wait.max(wait);
         Ok(self.owner.replace(owner) != Some(owner))
     }
 }

@@ -102,8 +102,7 @@ impl BatcherBuilder {
     ) -> Batcher<DB, H, E> {
         let room = Arc::new(Semaphore::new(self.0.capacity));
         Batcher(Arc::new(Shared {
-            // A waiter that polls is in no queue, and other batchers would not let go for it.
-            fenced: fenced.fair(true),
+            fenced,
             handler,
             settings: self.0,
             room,

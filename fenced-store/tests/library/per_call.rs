@@ -25,18 +25,15 @@ async fn work_sees_its_own_label_and_the_end_of_its_own_max_hold() -> Result<()>
 }
 
 #[tokio::test(start_paused = true)]
-async fn an_unfair_call_polls_for_half_a_second_and_keeps_the_wait_limit() -> Result<()> {
+async fn an_unfair_call_queues_at_once_and_keeps_the_wait_limit() -> Result<()> {
     let fenced = World::default().process().await.wait_at_most(2 * SECOND);
     let _held = fenced.lock("a").await?;
     let unfair = fenced.fair(false);
-    let (refused, waiters) = tokio::join!(timeout(3 * SECOND, unfair.lock("a")), async {
-        let after = async |millis: u32| {
-            tokio::time::sleep(SECOND / 1000 * millis).await;
-            fenced.locks().admin().status("a").await.map(|status| status.waiters.len())
-        };
-        Ok::<_, Error>([after(490).await?, after(20).await?])
+    let (refused, status) = tokio::join!(timeout(3 * SECOND, unfair.lock("a")), async {
+        tokio::time::sleep(SECOND / 100).await;
+        fenced.locks().admin().status("a").await
     });
-    assert_eq!(waiters?, [0, 1]);
+    assert_eq!(status?.waiters.len(), 1);
     assert_eq!(refused.expect("it gives up").unwrap_err().kind(), ErrorKind::Busy);
     Ok(())
 }

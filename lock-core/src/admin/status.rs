@@ -20,7 +20,7 @@ pub struct Status {
     pub holding: Option<Holding>,
     /// The current grants: one for each permit in use, each reader, or the writer.
     pub holdings: Vec<Holding>,
-    /// The waiters, in queue order. An unfair call does not show while it polls.
+    /// The waiters, in queue order.
     pub waiters: Vec<Holder>,
 }
 

@@ -76,27 +76,18 @@ pub struct Limits {
     /// Whether an exchange costs so much, as in a flush to disk, that the next should leave a
     /// moment later and fuller. Otherwise the client prepares one while the server runs another.
     pub gather: bool,
-    /// Whether a hand-off is so quick that a holder gains little by taking its lock straight back.
-    /// Calls with `fair(false)` then queue like any other.
-    pub always_fair: bool,
 }
 
 impl Limits {
     /// At most `batch` ops in each of at most `parallel` exchanges.
     pub const fn new(batch: usize, parallel: usize) -> Self {
-        Self { batch, parallel, gather: false, always_fair: false }
+        Self { batch, parallel, gather: false }
     }
 
     /// Sets [`gather`](Self::gather).
     #[must_use]
     pub const fn gathering(self) -> Self {
         Self { gather: true, ..self }
-    }
-
-    /// Sets [`always_fair`](Self::always_fair).
-    #[must_use]
-    pub const fn always_fair(self) -> Self {
-        Self { always_fair: true, ..self }
     }
 }
 

@@ -22,11 +22,6 @@ const TRY_RETRY_LIMIT: Duration = Duration::from_secs(1);
 /// How long a call without a deadline rides out failures.
 const RETRY_LIMIT: Duration = Duration::from_secs(5);
 
-const MAX_UNFAIR_POLL: Duration = Duration::from_millis(32);
-
-/// How long an unfair call polls before it joins the queue, which no later call can pass.
-const UNFAIR_PATIENCE: Duration = Duration::from_millis(500);
-
 /// How long a call that waits for one name stays in the queues of the names after it.
 const OUT_OF_ORDER: Duration = Duration::from_millis(50);
 
@@ -175,17 +170,9 @@ impl Call<'_, '_> {
     /// Takes every name on one lease. `None` means that a call that does not wait was refused.
     async fn take_all(&mut self) -> Result<Option<Vec<Won>>> {
         let session = self.client.session().await?;
-        let queues = self.options.fair || session.limits.get().is_some_and(|it| it.always_fair);
-        let tried = if self.wait == Wait::No {
-            Some(self.try_for_all(&session).await)
-        } else if queues {
-            None
-        } else {
-            session.runtime.timeout(UNFAIR_PATIENCE, self.try_for_all(&session)).await
-        };
-        let won = match tried {
-            Some(won) => won?,
-            None => self.queue_for_all(&session).await?,
+        let won = match self.wait {
+            Wait::No => self.try_for_all(&session).await?,
+            _ => self.queue_for_all(&session).await?,
         };
         if won.len() < self.names.len() {
             return Ok(None);
@@ -231,39 +218,16 @@ impl Call<'_, '_> {
         Ok(won)
     }
 
-    /// Tries all the names together. Those past a refusal are given back, and tried together again
-    /// once that name is won. A call that does not wait stops at the refusal.
+    /// Tries all the names together, and returns those before the first refusal.
     async fn try_for_all(&mut self, session: &Arc<Session>) -> Result<Vec<Won>> {
-        let names = self.names;
-        let mut won = Vec::with_capacity(names.len());
-        loop {
-            let tries =
-                names[won.len()..].iter().map(|name| self.create(session, name, Action::Try));
-            for owned in tries.collect::<Vec<_>>() {
-                let Some(number) = self.wait_for(&owned, &[]).await? else { break };
-                won.push((owned, number));
-            }
-            match names.get(won.len()).filter(|_| self.wait != Wait::No) {
-                Some(refused) => won.push(self.poll_for(session, refused).await?),
-                None => return Ok(won),
-            }
+        let tries: Vec<_> =
+            self.names.iter().map(|name| self.create(session, name, Action::Try)).collect();
+        let mut won = Vec::with_capacity(tries.len());
+        for owned in tries {
+            let Some(number) = self.wait_for(&owned, &[]).await? else { break };
+            won.push((owned, number));
         }
-    }
-
-    /// Polls for `name`, which was just refused, without joining its queue.
-    async fn poll_for(&mut self, session: &Arc<Session>, name: &Name) -> Result<Won> {
-        let client = self.client;
-        let _poller = client.polling.lock(name).await;
-        let mut refusals = 0_u32;
-        loop {
-            // 8 ms or more. Sooner, the polls of a crowd take the server's time from the holder.
-            client.runtime.back_off(refusals.saturating_add(3), MAX_UNFAIR_POLL).await;
-            let owned = self.create(session, name, Action::Try);
-            if let Some(number) = self.wait_for(&owned, &[]).await? {
-                return Ok((owned, number));
-            }
-            refusals = refusals.saturating_add(1);
-        }
+        Ok(won)
     }
 
     fn note_contention(&mut self) {

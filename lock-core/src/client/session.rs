@@ -1,6 +1,6 @@
 //! What a client's callers and the lease's task both know of one lease.
 
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
@@ -10,7 +10,7 @@ use tokio_util::sync::CancellationToken;
 use super::inquiries::Inquiries;
 use super::request::silent;
 use super::table::Table;
-use crate::backend::{LeaseResult, Limits, Recipient};
+use crate::backend::{LeaseResult, Recipient};
 use crate::runtime::Runtime;
 use crate::{GrantId, Name, timeouts};
 
@@ -25,8 +25,6 @@ pub(crate) struct Session {
     /// The server has said that the lease is gone.
     pub(super) revoked: Notify,
     pub(super) inquiries: Inquiries,
-    /// Set once the lease is open.
-    pub(super) limits: OnceLock<Limits>,
     validity: Mutex<Validity>,
     /// The lease's task has ended. It also ends the back end's tasks.
     pub(super) finished: CancellationToken,
@@ -55,7 +53,6 @@ impl Session {
             needs_reconcile: Notify::new(),
             revoked: Notify::new(),
             inquiries: Inquiries::default(),
-            limits: OnceLock::new(),
             validity: Mutex::default(),
             finished: CancellationToken::new(),
         })

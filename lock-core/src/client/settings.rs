@@ -22,7 +22,6 @@ pub(crate) struct Settings {
 #[derive(Clone)]
 pub(crate) struct CallOptions {
     pub max_hold: Option<Duration>,
-    pub fair: bool,
     /// Shown in place of the lease's label.
     pub label: Option<Arc<str>>,
 }

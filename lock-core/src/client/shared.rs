@@ -9,7 +9,6 @@ use parking_lot::Mutex;
 use tokio::sync::oneshot;
 use tokio_util::sync::CancellationToken;
 
-use super::mutexes::NameMutexes;
 use super::session::Session;
 use super::settings::Settings;
 use super::task;
@@ -27,8 +26,6 @@ pub(crate) struct Client {
     latest: Mutex<Option<Opening>>,
     /// `None` until the first lease.
     granted_ttl: Mutex<Option<Duration>>,
-    /// Lets one unfair waiter per name poll while the others wait.
-    pub(super) polling: NameMutexes,
     pub closed: CancellationToken,
 }
 
@@ -44,7 +41,6 @@ impl Client {
             latest: Mutex::default(),
             granted_ttl: Mutex::default(),
             settings,
-            polling: NameMutexes::default(),
             closed: CancellationToken::new(),
         })
     }

@@ -38,7 +38,6 @@ pub(super) async fn open(
             LeaseError::Failed(error) => error,
         })?;
     }
-    session.limits.get_or_init(|| lease.limits());
     session.begin(Validity { start, ttl: lease.ttl() });
     if !session.is_live() {
         return Err(too_short(lease.ttl()));

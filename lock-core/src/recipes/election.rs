@@ -44,7 +44,7 @@ pub struct Leader {
 
 impl Election {
     pub(super) fn new(locks: &Locks, name: &str) -> Self {
-        Self { locks: locks.fair(true), name: Name::picked(name) }
+        Self { locks: locks.clone(), name: Name::picked(name) }
     }
 
     /// Waits to lead, in order of arrival. The term lasts until the guard is released, dropped or

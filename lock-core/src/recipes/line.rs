@@ -46,7 +46,7 @@ impl Line {
         seats: impl Iterator<Item = Part>,
     ) -> Result<Self> {
         let seats = seats.map(|seat| seat.name(base)).collect::<Result<_>>()?;
-        Ok(Self { locks: locks.fair(true), name: line.name(base)?, seats })
+        Ok(Self { locks: locks.clone(), name: line.name(base)?, seats })
     }
 
     /// Waits to be first in line, which lasts until the guard is dropped. Returns what is left of
@@ -75,10 +75,11 @@ impl Line {
     async fn without_waiting(&self, seats: &[&Name]) -> Result<Guard> {
         let look = self.look().await?;
         let has_writer = look.taken.iter().any(|name| Part::of(name) == Some(Part::Exclusive));
-        if has_writer || look.free(seats).len() <= look.callers {
+        let free = look.free(seats);
+        if has_writer || free.len() <= look.callers {
             return Err(refused());
         }
-        self.try_each(look.free(seats)).await
+        self.try_each(free).await
     }
 
     async fn in_turn(&self, seats: &[&Name], wait: Wait) -> Result<Guard> {

@@ -73,7 +73,7 @@ impl Lease for EtcdLease {
     }
 
     fn limits(&self) -> Limits {
-        Limits::new(request::MAX_OPS, 2).gathering().always_fair()
+        Limits::new(request::MAX_OPS, 2).gathering()
     }
 
     async fn renew(&self) -> LeaseResult<()> {

@@ -115,7 +115,7 @@ impl Lease for RedisLease {
     }
 
     fn limits(&self) -> Limits {
-        Limits::new(256, 2).always_fair()
+        Limits::new(256, 2)
     }
 
     async fn renew(&self) -> LeaseResult<()> {

@@ -151,7 +151,7 @@ impl Lease for ZooKeeperLease {
 
     /// Renewal shares the connection, so little may be in flight ahead of it.
     fn limits(&self) -> Limits {
-        Limits::new(BATCH, 2).gathering().always_fair()
+        Limits::new(BATCH, 2).gathering()
     }
 
     /// A session that joins during this call is extended by the write that creates its first entry.

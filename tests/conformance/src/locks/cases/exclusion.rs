@@ -16,7 +16,6 @@ cases!(Nothing: [
     clients_take_turns,
     clients_racing_on_new_names_see_no_error,
     one_of_many_simultaneous_tries_wins,
-    unfair_and_fair_clients_exclude_each_other,
 ]);
 
 async fn a_held_lock_is_refused_until_released(rig: Rig) -> Result<()> {
@@ -82,12 +81,4 @@ async fn one_of_many_simultaneous_tries_wins(rig: Rig) -> Result<()> {
         lost.into_iter().try_for_each(|outcome| fails(Busy, outcome))?;
     }
     Ok(())
-}
-
-async fn unfair_and_fair_clients_exclude_each_other(rig: Rig) -> Result<()> {
-    let unfair = || rig.connect(rig.lasting().fair(false));
-    let clients = [unfair().await?, unfair().await?, rig.client().await?];
-    let resource = Resource::default();
-    try_join_all(clients.iter().cycle().take(6).map(|locks| resource.work(locks, NAME, 5))).await?;
-    until_empty(&clients[0]).await
 }

@@ -13,8 +13,6 @@ cases!(Nothing: [
     max_hold_for_one_call_ends_that_grant_alone,
     a_call_can_lift_the_max_hold_of_its_client,
     an_owner_keeps_the_max_hold_that_it_was_made_with,
-    fair_and_unfair_calls_share_a_lease,
-    a_call_can_queue_although_its_client_is_unfair,
     a_bad_setting_fails_its_own_call_alone,
 ]);
 
@@ -22,7 +20,7 @@ const MAX_HOLD: Duration = Duration::from_millis(500);
 
 async fn max_hold_for_one_call_ends_that_grant_alone(rig: Rig) -> Result<()> {
     let (rival, (locks, tap)) = (rig.client().await?, rig.tapped(rig.lasting()).await?);
-    let limited = locks.max_hold(MAX_HOLD).fair(true).label("limited");
+    let limited = locks.max_hold(MAX_HOLD).label("limited");
     let bystander = take(&locks, "bystander").await?;
     let asked = Instant::now();
     let overdue = take(&limited, NAME).await?;
@@ -48,29 +46,6 @@ async fn an_owner_keeps_the_max_hold_that_it_was_made_with(rig: Rig) -> Result<(
     let guard = locks.max_hold(MAX_HOLD).owner().lock(NAME).await?;
     soon("the loss is signalled", guard.lost()).await?;
     until_empty(&locks).await
-}
-
-async fn fair_and_unfair_calls_share_a_lease(rig: Rig) -> Result<()> {
-    let (holder, (locks, tap)) = (rig.client().await?, rig.tapped(rig.lasting()).await?);
-    let guard = take(&holder, NAME).await?;
-    let fair = enqueue(&locks).await?;
-    let unfair = tokio::spawn(wait_for_name(locks.fair(false)));
-
-    guard.release().await?;
-    let guard = granted(fair).await?;
-    ensure!(!unfair.is_finished(), "an unfair call went ahead of the queue");
-    guard.release().await?;
-    holds(&granted(unfair).await?, &holder).await?;
-    ensure!(tap.counts().leases == 1, "{} leases", tap.counts().leases);
-    Ok(())
-}
-
-async fn a_call_can_queue_although_its_client_is_unfair(rig: Rig) -> Result<()> {
-    let locks = rig.connect(rig.lasting().fair(false)).await?;
-    let guard = take(&locks, NAME).await?;
-    let waiter = enqueue(&locks.fair(true)).await?;
-    guard.release().await?;
-    holds(&granted(waiter).await?, &locks).await
 }
 
 async fn a_bad_setting_fails_its_own_call_alone(rig: Rig) -> Result<()> {

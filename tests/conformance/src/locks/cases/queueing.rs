@@ -87,7 +87,6 @@ async fn an_unfair_waiter_cannot_be_starved(rig: Rig) -> Result<()> {
     let (greedy, patient) = rig.pair().await?;
     let (greedy, patient) = (greedy.fair(false), patient.fair(false));
     let guard = take(&greedy, NAME).await?;
-    // A name that is never free shows that the waiter does not depend on a lucky poll.
     let waiter = enqueue(&patient).await?;
 
     guard.release().await?;
