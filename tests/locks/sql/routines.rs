@@ -47,7 +47,7 @@ pub async fn data_role(kind: Kind, link: &Link) -> Result<(Link, String)> {
 fn of_version(kind: Kind, version: u32, script: &str) -> String {
     match kind {
         Kind::Postgres => script
-            .replace("/* version 2 */", &format!("/* version {version} */"))
+            .replace("/* version 3 */", &format!("/* version {version} */"))
             .replace("RETURN serial + boosted", "RETURN serial + boosted + 1000"),
         _ => script
             .replace("fenced_lock_raise", &format!("fenced_lock_raise_{version}"))
@@ -74,7 +74,8 @@ async fn routines_that_a_dump_left_out_are_put_back_under_a_race(kind: Kind) -> 
 async fn a_running_client_puts_a_routine_back_and_queues_once(kind: Kind) -> Result<()> {
     let link = database(kind).await?;
     let locks = connect(&link).await?;
-    drop_routine(kind, &link, if kind == Kind::Postgres { "join" } else { "exchange_2" }).await?;
+    drop_routine(kind, &link, if kind == Kind::Postgres { "exchange" } else { "exchange_2" })
+        .await?;
     let _guard = locks.lock("a").await?;
     ensure!(locks.status("a").await?.waiters.is_empty(), "the holder waits behind itself");
     Ok(())
@@ -128,7 +129,7 @@ async fn a_data_role_is_told_what_to_apply_and_works_once_it_is(kind: Kind) -> R
 
 async fn newer_functions_stay(kind: Kind) -> Result<()> {
     let (link, script) = (database(kind).await?, schema(Dialect::Postgres));
-    link.execute(&of_version(kind, 3, script)).await?;
+    link.execute(&of_version(kind, 4, script)).await?;
     link.execute(script).await?;
     ensure!(connect(&link).await?.watermark().await? >= 1000, "an older function came back");
 
@@ -142,7 +143,7 @@ async fn newer_functions_stay(kind: Kind) -> Result<()> {
 async fn unversioned_functions_are_replaced(kind: Kind) -> Result<()> {
     let link = database(kind).await?;
     let (role, grants) = data_role(kind, &link).await?;
-    link.execute(&(schema(Dialect::Postgres).replace(" /* version 2 */", "") + &grants)).await?;
+    link.execute(&(schema(Dialect::Postgres).replace(" /* version 3 */", "") + &grants)).await?;
     refused(role.clone(), "fencectl schema").await?;
     cycle(&connect(&link).await?, "a").await?;
     cycle(&connect(&role).await?, "a").await.map(drop)

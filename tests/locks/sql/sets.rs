@@ -23,6 +23,7 @@ pub fn register(suite: &mut Suite) {
             a_set_of_any_size_leaves_a_name_that_is_in_use_and_takes_others,
             a_large_set_takes_two_places_in_the_lock_table,
             a_set_passes_over_the_dead_and_is_announced_as_each_client_can_read,
+            a_lone_release_waits_for_a_newcomer_unless_it_has_an_heir,
             a_queue_moves_on_after_its_holders_row_is_deleted,
             a_crash_undoes_no_hand_off_and_a_release_only_for_a_while,
             an_exchange_is_flushed_if_it_grants,
@@ -131,6 +132,7 @@ async fn a_set_passes_over_the_dead_and_is_announced_as_each_client_can_read(
     // A newcomer finds the holder dead.
     set("c", "expires = 1").await?;
     run("e", "join").await?;
+    run("e", "check").await?;
     for _ in 0..300 {
         hears("fenced_64", 1).await?;
     }
@@ -138,6 +140,19 @@ async fn a_set_passes_over_the_dead_and_is_announced_as_each_client_can_read(
     ensure!(integer(&link, "count(*) FROM fenced_waiters").await? == 300);
     run("e", "release").await?;
     ensure!(integer(&link, "count(*) FROM fenced_waiters").await? == 0);
+    Ok(())
+}
+
+async fn a_lone_release_waits_for_a_newcomer_unless_it_has_an_heir(kind: Kind) -> Result<()> {
+    let link = with_leases(kind, &["a", "b", "c"]).await?;
+    let call = |lease, step| format!("SELECT {}", exchange(lease, step, 1));
+    link.execute(&call("a", "join")).await?;
+    link.execute(&call("b", "join")).await?;
+    let _newcomer = leave_open(kind, &link, &call("c", "join")).await?;
+
+    link.execute(&call("a", "release")).await?;
+    ensure!(link.execute(&call("b", "release")).await.is_err(), "it freed a name that c waits for");
+    ensure!(integer(&link, "count(*) FROM fenced_locks WHERE lease = 'b'").await? == 1);
     Ok(())
 }
 

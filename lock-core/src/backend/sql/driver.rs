@@ -46,11 +46,6 @@ pub(super) trait Driver: Send + Sync + 'static {
         args: &[Arg<'_>],
     ) -> Result<Vec<Self::Row>>;
 
-    /// The statement that carries out `ops`, which is [`Statements::exchange`] or does the same.
-    fn exchange(_ops: &[Op]) -> &'static str {
-        Self::SQL.exchange
-    }
-
     /// The statement that answers as [`Statements::wanted`] does, at least for `held`.
     fn wanted(_held: &[(Name, GrantId)]) -> Cow<'static, str> {
         Self::SQL.wanted.into()

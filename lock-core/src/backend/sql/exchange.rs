@@ -36,8 +36,8 @@ impl<D: Driver> Database<D> {
             }
         }
         let sql = match labels {
-            "" => D::exchange(ops),
-            _ => &[labels, D::exchange(ops)].concat(),
+            "" => D::SQL.exchange,
+            _ => &[labels, D::SQL.exchange].concat(),
         };
         let views = match self.views(sql, lease, ops).await {
             Err(LeaseError::Failed(error)) if Fault::of::<D>(&error) == Some(Fault::Blocked) => {

@@ -33,23 +33,20 @@ pub(super) struct Labelled {
 impl Labelled {
     /// The statements to send ahead of `ops`, which are none where no label is involved.
     pub fn before<D: Driver>(&mut self, ops: &[Op]) -> String {
-        let mut rows = Vec::new();
+        let (mut created, mut rows) = (Vec::new(), Vec::new());
         for (op, label) in ops.iter().filter_map(|op| Some((op, op.new_label()?))) {
+            created.push(op.grant);
             self.grants.insert(op.grant);
             self.used = true;
             let [grant, name, label] =
                 [&op.grant.as_bytes()[..], op.name.as_bytes(), label.as_bytes()].map(literal::<D>);
             rows.push(format!("({grant}, {name}, $1, $2, $now, {label})"));
         }
-        // An op that was blocked comes again, and replaces the label of its first try.
-        let created = ops.iter().filter(|op| op.new_label().is_some()).map(|op| op.grant);
-        match rows.join(", ") {
-            rows if rows.is_empty() => rows,
-            rows => {
-                let earlier = delete::<D>(&created.collect::<Vec<_>>());
-                format!("{earlier}INSERT INTO fenced_labels VALUES {rows};\n")
-            }
+        if rows.is_empty() {
+            return String::new();
         }
+        // An op that was blocked comes again, and replaces the label of its first try.
+        format!("{}INSERT INTO fenced_labels VALUES {};\n", delete::<D>(&created), rows.join(", "))
     }
 
     /// Forgets the entries that do not exist after `ops`, and returns those that were released.

@@ -10,14 +10,12 @@
 //! `fenced_lock_renew_2`, and the old one stays for the clients that call it.
 
 /// The version of the Postgres functions. A body with no version has version 1.
-pub(super) const VERSION: i64 = 2;
+pub(super) const VERSION: i64 = 3;
 
 const FUNCTIONS: &str = concat!(
     include_str!("postgres/functions.sql"),
     "\n",
     include_str!("postgres/exchange.sql"),
-    "\n",
-    include_str!("postgres/shortcuts.sql"),
     "\n",
     include_str!("postgres/older.sql")
 );
@@ -58,7 +56,7 @@ mod tests {
 
     #[test]
     fn a_changed_function_has_a_new_version() {
-        assert_eq!((VERSION, fingerprint(FUNCTIONS)), (2, 0x6e80_e8f1));
+        assert_eq!((VERSION, fingerprint(FUNCTIONS)), (3, 0x4e06_f9d1));
         assert_eq!(
             functions().matches("/* version ").count(),
             FUNCTIONS.matches("CREATE ").count()

@@ -16,14 +16,14 @@ use sqlx::error::DatabaseError;
 use sqlx::postgres::PgRow;
 
 use self::dialer::{Dialer, Servers};
-use self::session::{Call, Session};
+use self::session::Session;
 use super::database::Database;
 use super::driver::{Arg, Check, Driver, Fault, Installed, Statements};
 use super::literal::Syntax;
 use super::row::only_integer;
 use super::wakeups::Wakeups;
 use super::{routines, schema, setup};
-use crate::backend::{Action, Backend, Op};
+use crate::backend::Backend;
 use crate::sql::Home;
 use crate::{Finding, GrantId, Name, Namespace, Result, Source, Url};
 
@@ -35,9 +35,6 @@ const FEW: usize = 256;
 
 /// Fails on a standby and on a server that is read-only, and does nothing on any other.
 const WRITABLE: &str = "SELECT FROM fenced_leases WHERE false FOR SHARE;\n";
-
-const JOIN: &str = "SELECT * FROM fenced_lock_join($1, $2, $3)";
-const LEAVE: &str = "SELECT * FROM fenced_lock_leave($1, $2, $3)";
 
 pub(crate) async fn connect(
     url: &Url,
@@ -112,25 +109,16 @@ impl Driver for Postgres {
     }
 
     async fn run(&self, session: &mut Session, sql: &str, args: &[Arg<'_>]) -> Result<Vec<PgRow>> {
-        let function = session::function_of(sql);
-        if let Some(function) = function {
+        let is_exchange = sql == Self::SQL.exchange;
+        if is_exchange {
             let (mark, schema) = (&self.dialer.mark, &self.schema.read().clone());
-            let arguments = &SYNTAX.list(args);
-            if let Some(rows) = session.execute(Call { mark, schema, function, arguments }).await? {
+            if let Some(rows) = session.exchange(mark, schema, &SYNTAX.list(args)).await? {
                 return Ok(rows);
             }
         }
         // These write, and so fail there by themselves.
-        let writable = if function.is_some() || sql == Self::SQL.renew { "" } else { WRITABLE };
+        let writable = if is_exchange || sql == Self::SQL.renew { "" } else { WRITABLE };
         self.send_home(session, &[writable, &SYNTAX.render(sql, args)].concat()).await
-    }
-
-    fn exchange(ops: &[Op]) -> &'static str {
-        match ops {
-            [Op { action: Action::Join, .. }] => JOIN,
-            [Op { action: Action::Release, .. }] => LEAVE,
-            _ => Self::SQL.exchange,
-        }
     }
 
     fn wanted(held: &[(Name, GrantId)]) -> Cow<'static, str> {

@@ -14,6 +14,16 @@ BEGIN
     LEFT JOIN fenced_locks l ON l.name = wanted AND l.namespace = space;
 END $$;
 
+CREATE OR REPLACE FUNCTION fenced_lock_join(
+    space text, me bytea, steps text[], names bytea[], grants bytea[]
+) RETURNS SETOF fenced_lock_view LANGUAGE plpgsql AS $$
+BEGIN RETURN QUERY SELECT * FROM fenced_lock_exchange(space, me, steps, names, grants); END $$;
+
+CREATE OR REPLACE FUNCTION fenced_lock_leave(
+    space text, me bytea, steps text[], names bytea[], grants bytea[]
+) RETURNS SETOF fenced_lock_view LANGUAGE plpgsql AS $$
+BEGIN RETURN QUERY SELECT * FROM fenced_lock_exchange(space, me, steps, names, grants); END $$;
+
 -- A call that began before the upgrade can still reach these two. Its client sends the ops again.
 CREATE OR REPLACE FUNCTION fenced_lock_step(
     space text, me bytea, step text, wanted bytea, asker bytea, serial bigint

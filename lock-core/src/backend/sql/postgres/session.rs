@@ -1,6 +1,6 @@
-//! A connection, and the statements that it has prepared.
+//! A connection, and the statement that it has prepared for exchanges.
 //!
-//! They are prepared and run in SQL, with `PREPARE` and `EXECUTE`. The protocol's own way takes
+//! That is prepared and run in SQL, with `PREPARE` and `EXECUTE`. The protocol's own way takes
 //! several messages and commits at the last, so a client that froze before it would keep names locked.
 //!
 //! Nothing is set for the session. So if a pooler is taken for a direct connection, all that its
@@ -20,9 +20,6 @@ const PREAMBLE: &str = "SET TRANSACTION ISOLATION LEVEL READ COMMITTED; \
 /// Preparing costs about as much as it saves in this many exchanges. Most commands make fewer.
 const WORTHWHILE: u32 = 32;
 
-/// The functions that carry out an exchange. All take the same arguments.
-const FUNCTIONS: [&str; 3] = ["fenced_lock_exchange", "fenced_lock_join", "fenced_lock_leave"];
-
 pub(super) struct Session {
     pub connection: PgConnection,
     state: State,
@@ -31,26 +28,12 @@ pub(super) struct Session {
 enum State {
     /// It has made this many exchanges.
     Young(u32),
-    /// For the functions in this schema. The names of its statements end in the suffix.
+    /// For the function in this schema. The statement's name ends in the suffix.
     Prepared {
         schema: String,
         suffix: u64,
     },
     Plain,
-}
-
-/// A call of one of [`FUNCTIONS`].
-pub(super) struct Call<'a> {
-    pub mark: &'a str,
-    pub schema: &'a str,
-    pub function: &'a str,
-    pub arguments: &'a str,
-}
-
-/// The function that `sql` calls, if it is an exchange and nothing else.
-pub(super) fn function_of(sql: &str) -> Option<&str> {
-    let function = sql.strip_prefix("SELECT * FROM ")?.strip_suffix("($1, $2, $3)")?;
-    FUNCTIONS.contains(&function).then_some(function)
 }
 
 impl Session {
@@ -63,18 +46,22 @@ impl Session {
         Ok(self.message([PREAMBLE, sql].concat()).await?)
     }
 
-    /// Makes `call` through a prepared statement. `None` means that nothing was done, and it has
-    /// to go as plain text.
-    pub async fn execute(&mut self, call: Call<'_>) -> Result<Option<Vec<PgRow>>> {
+    /// Makes an exchange through the prepared statement. `None` means that nothing was done, and
+    /// it has to go as plain text.
+    pub async fn exchange(
+        &mut self,
+        mark: &str,
+        home: &str,
+        arguments: &str,
+    ) -> Result<Option<Vec<PgRow>>> {
         match &mut self.state {
-            State::Young(WORTHWHILE) => self.state = self.prepare(call.schema).await?,
+            State::Young(WORTHWHILE) => self.state = self.prepare(home).await?,
             State::Young(exchanges) => *exchanges += 1,
             _ => {}
         }
-        let Call { mark, function, arguments, .. } = call;
         let sql = match &self.state {
-            State::Prepared { schema, suffix } if schema == call.schema => {
-                format!("{mark} EXECUTE {function}_{suffix:x}({arguments})")
+            State::Prepared { schema, suffix } if schema == home => {
+                format!("{mark} EXECUTE fenced_lock_exchange_{suffix:x}({arguments})")
             }
             _ => return Ok(None),
         };
@@ -96,16 +83,9 @@ impl Session {
         }
         let suffix = rand::random();
         let path = format!("{schema}, pg_temp").replace('\\', r"\\").replace('\'', "''");
-        let prepare = |function| {
-            format!(
-                include_str!("prepare.sql"),
-                function = function,
-                suffix = suffix,
-                schema = schema,
-                path = path
-            )
-        };
-        self.send(&FUNCTIONS.map(prepare).concat()).await?;
+        let sql =
+            format!(include_str!("prepare.sql"), suffix = suffix, schema = schema, path = path);
+        self.send(&sql).await?;
         Ok(State::Prepared { schema: schema.to_owned(), suffix })
     }
 
