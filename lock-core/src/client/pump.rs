@@ -3,7 +3,9 @@
 
 use std::future::poll_fn;
 use std::task::Poll;
+use std::time::Duration;
 
+use futures_util::future::{Fuse, FusedFuture};
 use futures_util::stream::FuturesUnordered;
 use futures_util::{FutureExt, StreamExt};
 
@@ -12,17 +14,28 @@ use crate::backend::{Lease, LeaseError, Op, Reply};
 use crate::timeouts::{self, MAX_BACK_OFF};
 use crate::{Error, ErrorKind, Name};
 
+/// Behind an exchange of this many ops, the next waits for the answer. Otherwise a crowd of callers
+/// stays split in two, and each half pays for its own round trips and flushes.
+const CROWD: usize = 16;
+
+/// It waits no longer than this, since the server may be far away or the connection dead.
+const BEHIND_CROWD: Duration = Duration::from_millis(5);
+
 /// Returns when the server says that the lease is gone.
 pub(super) async fn run(session: &Session, lease: &dyn Lease) {
     let limits = lease.limits();
     let mut exchanges = Vec::new();
     let mut back_offs = FuturesUnordered::new();
     let mut failures = 0_u32;
+    let mut behind_crowd = Fuse::terminated();
     loop {
-        while exchanges.len() < limits.parallel.max(1) {
+        while exchanges.len() < limits.parallel.max(1) && behind_crowd.is_terminated() {
             let ops = session.table.lock().take(limits.batch.max(1));
             if ops.is_empty() {
                 break;
+            }
+            if (CROWD..limits.batch).contains(&ops.len()) {
+                behind_crowd = session.runtime.sleep(BEHIND_CROWD).fuse();
             }
             exchanges.push(Box::pin(exchange(session, lease, ops)));
         }
@@ -30,6 +43,7 @@ pub(super) async fn run(session: &Session, lease: &dyn Lease) {
             biased;
             answered = first(&mut exchanges) => {
                 let Some((ops, replies)) = answered else { return };
+                behind_crowd = Fuse::terminated();
                 let delayed = apply(session, &ops, replies);
                 if delayed.is_empty() {
                     failures = 0;
@@ -44,14 +58,13 @@ pub(super) async fn run(session: &Session, lease: &dyn Lease) {
                     tokio::task::yield_now().await;
                 }
             }
+            () = &mut behind_crowd => {}
             Some(names) = back_offs.next() => {
                 let mut table = session.table.lock();
                 names.iter().for_each(|name| table.resume(name));
             }
             () = session.work.notified() => {
-                // A reply wakes this task, then a caller, then this task, and next it would be the
-                // connection's. At the fourth in such a chain tokio wakes a second thread, which
-                // costs half as much as a round trip to Redis. The yield starts a new chain.
+                // Callers that were woken together get to add their ops before the first leaves.
                 tokio::task::yield_now().await;
             }
         }
