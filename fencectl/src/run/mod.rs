@@ -161,7 +161,7 @@ impl Run<'_> {
 
     /// Settles the result of a command that ended with no loss in sight.
     async fn conclude(&self, holding: Holding, ending: Ending) -> Result<Exit> {
-        let Holding { locks, guards, claim } = holding;
+        let Holding { locks, guards, claims } = holding;
         let Ending { exit, cut_short, .. } = ending;
         let unrecorded = self.job.filter(|_| matches!(exit, Exit::Code(0)));
         // Many programs shut down with 0 when asked to, whatever they have left undone.
@@ -170,8 +170,10 @@ impl Run<'_> {
             return Ok(Exit::Signal(signal));
         }
         let recording = async {
-            let Some(job) = unrecorded else { return Ok(()) };
-            record(job, claim).await
+            match unrecorded.zip(claims.into_iter().next()) {
+                Some((job, first)) => record(job, first).await,
+                None => Ok(()),
+            }
         };
         let (held, recorded) = tokio::join!(confirm(&locks, &guards), recording);
         recorded.map_err(|error| {

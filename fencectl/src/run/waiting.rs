@@ -4,7 +4,7 @@ use std::collections::HashSet;
 use std::time::Duration;
 
 use backon::{BackoffBuilder, ExponentialBuilder, Retryable};
-use fenced_store::{AnyDb, Claim, Fenced, Job, MemoryDb, Store};
+use fenced_store::{AnyDb, Claim, Fenced, Job, Store};
 use futures_util::future::try_join_all;
 use lock_core::url::Scheme;
 use lock_core::{Error, ErrorKind, Locks, Result, Url};
@@ -39,8 +39,8 @@ const LAST_TRY: Duration = Duration::from_secs(10);
 pub struct Holding {
     pub locks: Locks,
     pub guards: Guards,
-    /// The claim in the first store.
-    pub claim: Claim<AnyDb>,
+    /// One for each store.
+    pub claims: Vec<Claim<AnyDb>>,
 }
 
 pub struct Waiter<'a> {
@@ -53,12 +53,8 @@ pub struct Waiter<'a> {
     pub deadline: Option<Instant>,
 }
 
-#[derive(Clone)]
-struct Stores {
-    /// It keeps the job's record.
-    first: Store<AnyDb>,
-    others: Vec<Store<AnyDb>>,
-}
+/// The first keeps the job's record.
+type Stores = Vec<Store<AnyDb>>;
 
 /// An attempt that did not end in a claim.
 enum Setback {
@@ -168,8 +164,8 @@ impl Waiter<'_> {
     /// A job that is done need not queue behind one with another key.
     async fn open_stores_unless_done(&self) -> Result<Option<Stores>> {
         let stores = self.open_stores().await?;
-        match self.job {
-            Some(job) if job.is_done_in(&stores.first).await? => Ok(None),
+        match self.job.zip(stores.first()) {
+            Some((job, first)) if job.is_done_in(first).await? => Ok(None),
             _ => Ok(Some(stores)),
         }
     }
@@ -205,30 +201,24 @@ impl Waiter<'_> {
             .when(|error| may_pass(error) && has_time() && self.time_left() != Some(Duration::ZERO))
             .await;
         match claimed {
-            Ok(claim) => Ok(claim.map(|claim| Holding { locks: locks.clone(), guards, claim })),
+            Ok(all) => Ok(all.map(|claims| Holding { locks: locks.clone(), guards, claims })),
             Err(error) if may_pass(&error) => Err(Setback::Fault(error)),
             Err(error) => Err(Setback::Final(error)),
         }
     }
 
     async fn open_stores(&self) -> Result<Stores> {
-        let mut stores =
-            try_join_all(self.stores.iter().map(connect::job_store)).await?.into_iter();
-        let first = match stores.next() {
-            Some(first) => first,
-            // Its claims succeed at once, and guard nothing.
-            None => Store::new(MemoryDb::new()).await?.into_any(),
-        };
-        Ok(Stores { first, others: stores.collect() })
+        try_join_all(self.stores.iter().map(connect::job_store)).await
     }
 
+    /// `None` means that the job has been done.
     async fn claim(
         &self,
         locks: &Locks,
         guards: &Guards,
         stores: Option<Stores>,
-    ) -> Result<Option<Claim<AnyDb>>> {
-        let Stores { first, others } = match stores {
+    ) -> Result<Option<Vec<Claim<AnyDb>>>> {
+        let stores = match stores {
             Some(stores) => stores,
             None => self.open_stores().await?,
         };
@@ -242,15 +232,14 @@ impl Waiter<'_> {
             }
             Ok::<_, Error>(claim)
         };
-        let mut claim = claim_in(first).await?;
-        drop(try_join_all(others.into_iter().map(claim_in)).await?);
+        let mut claims = try_join_all(stores.into_iter().map(claim_in)).await?;
         // The pool may lead to a server that has not seen the last holder's record.
-        if let Some(job) = self.job
-            && job.is_done_under(&mut claim).await?
+        if let Some((job, first)) = self.job.zip(claims.first_mut())
+            && job.is_done_under(first).await?
         {
             return Ok(None);
         }
-        Ok(Some(claim))
+        Ok(Some(claims))
     }
 }
 

@@ -95,7 +95,10 @@ impl Target {
         let mut attempts = FuturesUnordered::new();
         for (place, endpoint) in (0..).zip(endpoints) {
             attempts.push(async move {
-                sleep(STAGGER * place).await;
+                // Even a sleep of no time lasts until the timer's next millisecond.
+                if place > 0 {
+                    sleep(STAGGER * place).await;
+                }
                 let reached = in_time(reach(endpoint, dialling, probe, vet_tls)).await;
                 reached.map_err(|error| error.context(endpoint))
             });
