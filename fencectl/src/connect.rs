@@ -166,7 +166,7 @@ pub async fn unchanged_store(url: &Url, namespace: &Namespace) -> Result<Option<
     if !is_sql(url) {
         let storage = url.into_existing_storage().await?;
         // Redis and etcd need no set-up, so fences are the one sign that this is the right place.
-        if !url.scheme().is_object_store() && storage.highest(namespace).await?.1 == 0 {
+        if !url.scheme().is_object_store() && !storage.is_used(namespace).await? {
             let unused = format!(
                 "there is no store here for the namespace {namespace:?}: check the URL, or make \
                  one with `fencectl run --store`"

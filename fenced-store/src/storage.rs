@@ -224,12 +224,13 @@ pub trait Storage<DB: Database>: Send + Sync + 'static {
     async fn fences(&self, namespace: &Namespace, names: &[Name]) -> Result<Vec<Fence>>;
 
     /// The highest number among the fences and the floor, with its name unless it is the floor's.
+    ///
+    /// It gets as long as it takes, as does [`prune`](Self::prune), so bound each of its requests.
     async fn highest(&self, namespace: &Namespace) -> Result<(Option<Name>, i64)>;
 
-    /// Whether [`highest`](Self::highest) reads every record, in requests that each have a time
-    /// limit. It then gets as long as it takes, or a large store could never be recovered.
-    fn scans_for_highest(&self) -> bool {
-        false
+    /// Whether the namespace has any fence or a floor. Override it if that takes no full scan.
+    async fn is_used(&self, namespace: &Namespace) -> Result<bool> {
+        Ok(self.highest(namespace).await?.1 > 0)
     }
 
     /// Removes the records at or below `horizon` that are not in use, having raised the floor to

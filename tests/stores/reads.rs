@@ -1,12 +1,15 @@
 //! What a guarded read costs, and what it sees.
 
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use fenced_conformance::stores::{fails, token};
 use fenced_store::{ErrorKind::Stale, Isolation, Store};
 use fenced_tests::{eventually, runner::Suite, servers::Kind};
-use sqlx::{Sqlite, SqlitePool};
+use sqlx::postgres::PgPoolOptions;
+use sqlx::{Postgres, Sqlite, SqlitePool};
 
 use crate::place::{Place, Sql, get, run, set, stage};
 
@@ -14,6 +17,16 @@ pub fn register<DB: Sql>(suite: &mut Suite) {
     cases!(suite, DB, [an_open_read_holds_up_no_one_and_keeps_its_view, a_read_refuses_writes]);
     if DB::KIND == Kind::Sqlite {
         return cases!(suite, Sqlite, [without_wal_an_open_read_holds_up_no_one]);
+    }
+    if DB::KIND == Kind::Postgres {
+        cases!(
+            suite,
+            Postgres,
+            [
+                a_read_passes_its_connection_to_its_own_transaction_alone,
+                a_transaction_follows_a_read_whose_statement_still_runs,
+            ]
+        );
     }
     cases!(
         suite,
@@ -78,6 +91,60 @@ async fn a_read_adds_one_round_trip<DB: Sql>(place: Place<DB>) -> Result<()> {
     let background = if DB::KIND == Kind::MySql { 2 } else { 0 };
     ensure!(guarded <= plain + 1 + background, "{guarded} round trips, against {plain}");
     Ok(())
+}
+
+async fn a_read_passes_its_connection_to_its_own_transaction_alone(
+    place: Place<Postgres>,
+) -> Result<()> {
+    let acquired = Arc::new(AtomicUsize::new(0));
+    let count = acquired.clone();
+    let options = PgPoolOptions::new().max_connections(1).before_acquire(move |_, _| {
+        count.fetch_add(1, SeqCst);
+        Box::pin(async { Ok(true) })
+    });
+    let store = Store::new(options.connect(&place.link.for_sqlx()).await?).await?;
+    let mut claim = store.claim(token("a", 1)?).await?;
+    let mut stranger = store.claim(token("b", 1)?).await?;
+
+    // In a task, where the rollback of a read seldom starts before the caller's next step.
+    let passed_on = tokio::spawn(async move {
+        let mut passed_on = 0;
+        for round in 1..=50 {
+            let before = acquired.load(SeqCst);
+            drop(claim.read().await?);
+            drop(claim.read().await?);
+            stage(&mut stranger, "b").await?.commit().await?;
+            ensure!(acquired.load(SeqCst) == before + 3, "a connection skipped the pool's hook");
+
+            run::<Postgres>(&mut *claim.read().await?, "SET search_path = nowhere").await?;
+            let mut tx = claim.begin().await?;
+            set::<Postgres>(&mut tx, "a", round).await?;
+            tx.commit().await?;
+            passed_on += before + 5 - acquired.load(SeqCst);
+        }
+        Ok(passed_on)
+    });
+    ensure!(passed_on.await?? > 0, "each transaction went back to the pool");
+    place.expect(&[("a", 50)]).await
+}
+
+async fn a_transaction_follows_a_read_whose_statement_still_runs(
+    place: Place<Postgres>,
+) -> Result<()> {
+    let mut claim = Store::new(place.pool(3).await?).await?.claim(token("a", 1)?).await?;
+    let mut blocker = place.pool(1).await?.begin().await?;
+    sqlx::query("SELECT pg_advisory_xact_lock(7)").execute(&mut *blocker).await?;
+
+    let mut read = claim.read().await?;
+    tokio::select! {
+        ended = run::<Postgres>(&mut read, "SELECT FROM pg_advisory_xact_lock(7)") => {
+            anyhow::bail!("the statement ended: {ended:?}")
+        }
+        waits = eventually("the statement waits", || place.has_waiter()) => waits?,
+    }
+    drop(read);
+    stage(&mut claim, "a").await?.commit().await?;
+    place.expect(&[("a", 1)]).await
 }
 
 async fn an_abandoned_commit_is_found_under_the_same_claim<DB: Sql>(

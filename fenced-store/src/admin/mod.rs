@@ -6,10 +6,9 @@ mod store;
 
 use std::fmt;
 
-use lock_core::{Finding, Locks, Name};
+use lock_core::{Finding, Locks};
 
 pub use self::store::{Enforcement, StoreAdmin};
-use crate::store::within;
 use crate::{Database, Result, Store};
 
 /// Inspection and repair of a lock service and a store together. [`Fenced::admin`] makes one.
@@ -40,7 +39,7 @@ impl<'a, DB: Database> Admin<'a, DB> {
     /// It is safe to repeat, to cancel and to run under load, and running clients need no restart.
     /// It refuses a fence above 2^62, which only a forged token could have set.
     pub async fn recover(self) -> Result<Recovery> {
-        let (name, fence) = self.highest().await?;
+        let (name, fence) = self.store.storage.highest(self.locks.namespace()).await?;
         let issuer = self.locks.admin().watermark().await?;
         self.locks.admin().raise_above(fence).await.map_err(|error| match &name {
             Some(name) => error.context(format_args!("cannot pass the fence of {name:?}")),
@@ -60,19 +59,13 @@ impl<'a, DB: Database> Admin<'a, DB> {
     /// Checks that the issuer is not behind the fences. Cancel-safe.
     pub async fn check_tokens(self) -> Result<Finding> {
         // In this order: the issuer only rises, so load cannot make it look behind.
-        let (_, fence) = self.highest().await?;
+        let (_, fence) = self.store.storage.highest(self.locks.namespace()).await?;
         let issuer = self.locks.admin().position().await?;
         let detail = format!("the issuer is at {issuer} and the highest fence at {fence}");
         Ok(match issuer >= fence {
             true => Finding::ok("tokens", detail),
             false => Finding::problem("tokens", detail, "run `fencectl recover`"),
         })
-    }
-
-    async fn highest(&self) -> Result<(Option<Name>, i64)> {
-        let Store { storage, runtime, .. } = self.store;
-        let highest = storage.highest(self.locks.namespace());
-        if storage.scans_for_highest() { highest.await } else { within(&**runtime, highest).await }
     }
 }
 

@@ -59,8 +59,8 @@ impl<DB: Database> Storage<AnyDb> for Erased<Arc<dyn Storage<DB>>> {
         self.0.highest(namespace).await
     }
 
-    fn scans_for_highest(&self) -> bool {
-        self.0.scans_for_highest()
+    async fn is_used(&self, namespace: &Namespace) -> Result<bool> {
+        self.0.is_used(namespace).await
     }
 
     async fn prune(&self, namespace: &Namespace, horizon: i64) -> Result<u64> {

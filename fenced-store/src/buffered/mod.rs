@@ -137,6 +137,10 @@ pub(crate) trait Atomic: Sized + Send + Sync + 'static {
 
     async fn highest(&self, namespace: &Namespace) -> Result<(Option<Name>, i64)>;
 
+    async fn is_used(&self, namespace: &Namespace) -> Result<bool> {
+        Ok(self.highest(namespace).await?.1 > 0)
+    }
+
     async fn prune(&self, namespace: &Namespace, horizon: i64) -> Result<u64>;
 
     async fn erase(&self, namespace: &Namespace) -> Result<()>;

@@ -76,8 +76,8 @@ impl<S: Atomic> Storage<S::Database> for Buffered<S> {
         self.store.highest(namespace).await
     }
 
-    fn scans_for_highest(&self) -> bool {
-        true
+    async fn is_used(&self, namespace: &Namespace) -> Result<bool> {
+        self.store.is_used(namespace).await
     }
 
     async fn prune(&self, namespace: &Namespace, horizon: i64) -> Result<u64> {

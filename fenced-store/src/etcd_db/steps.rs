@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use async_trait::async_trait;
 use etcd_client::CompareOp::{Equal, Greater, Less};
-use etcd_client::{Compare, DeleteOptions, Txn, TxnOp, TxnOpResponse};
+use etcd_client::{Compare, DeleteOptions, GetOptions, Txn, TxnOp, TxnOpResponse};
 use futures_util::future::try_join_all;
 use lock_core::for_store::EtcdMember;
 use lock_core::{Finding, Name, Namespace};
@@ -79,6 +79,13 @@ impl Atomic for Wires {
         let floor = self.get(keys::floor(namespace).as_bytes(), None).await?;
         let floor = keys::value(&floor).map_or(Ok(0), text::number)?;
         Ok(if floor >= highest.1 { (None, floor) } else { highest })
+    }
+
+    async fn is_used(&self, namespace: &Namespace) -> Result<bool> {
+        let any = GetOptions::new().with_prefix().with_keys_only().with_limit(1);
+        let fence = self.get(keys::fences(namespace).as_bytes(), Some(any)).await?;
+        let floor = self.get(keys::floor(namespace).as_bytes(), None).await?;
+        Ok(!(fence.kvs().is_empty() && floor.kvs().is_empty()))
     }
 
     async fn prune(&self, namespace: &Namespace, horizon: i64) -> Result<u64> {

@@ -113,6 +113,12 @@ impl Atomic for Steps {
         }
     }
 
+    async fn is_used(&self, namespace: &Namespace) -> Result<bool> {
+        let shard = self.shard(namespace)?;
+        let (_, count) = shard.read(&[], &[b"HLEN", shard.fences.as_bytes()]).await?;
+        Ok(convert::<u64>(count)? > 0)
+    }
+
     async fn prune(&self, namespace: &Namespace, horizon: i64) -> Result<u64> {
         let (shard, horizon) = (self.shard(namespace)?, text::numbered(horizon.max(0)));
         // A floor of a newer format is refused here.

@@ -47,6 +47,9 @@ pub trait Dialect: Sessions + Database<Connection = Conn<Self>> {
     /// Whether the database takes one writer at a time, so that this process should queue its own.
     const SINGLE_WRITER: bool = false;
 
+    /// Whether [`enter`](Self::enter) also takes a connection whose read is still open, and ends that.
+    const ENTERS_FROM_READ: bool = false;
+
     /// How many fences one statement of a repair goes through, as an `OFFSET` takes it.
     const PAGE: &'static str = "20000";
 

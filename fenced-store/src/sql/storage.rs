@@ -14,7 +14,7 @@ use super::dialect::{Dialect, Row, list};
 use super::mending::Mender;
 use super::pool::{Borrowed, Companion, Work, on_primary, own_pool, promptly};
 use super::rows::{fences_of, number_in, read_fences, select_number};
-use super::transaction::SqlTransaction;
+use super::transaction::{DroppedRead, SqlTransaction};
 use super::{TABLES, bounded, install, jobs};
 use crate::storage::{Access, Move, Open, Protection, Storage};
 use crate::timeouts::{ANSWER_TIMEOUT, POOL_PATIENCE};
@@ -30,6 +30,7 @@ pub(super) struct SqlStorage<DB: Dialect> {
     /// SQLite makes writers poll for each other. Within a process they can queue instead.
     writer: Arc<Mutex<()>>,
     mender: Mender<DB>,
+    dropped_read: Arc<DroppedRead<DB>>,
 }
 
 impl<DB: Dialect> Source for Pool<DB> {
@@ -60,6 +61,7 @@ impl<DB: Dialect> SqlStorage<DB> {
                 companion: Companion::of(pool),
                 writer: Arc::default(),
                 mender: Mender::new(pool, create),
+                dropped_read: DroppedRead::new(),
             };
             // Whatever the preamble would refuse later is refused now.
             storage.number("1").await.map(|_| Arc::new(storage) as _)
@@ -215,8 +217,12 @@ impl<DB: Dialect> Storage<DB> for SqlStorage<DB> {
     async fn enter(&self, access: Access<'_>) -> Result<Option<Box<dyn Open<DB>>>> {
         let begin = || async {
             let writer = if access.read_only { None } else { self.writer().await? };
-            let connection = Borrowed::from(&self.pool).await?;
-            let begin = SqlTransaction::begin(connection, writer, &self.site, access);
+            let connection = match self.dropped_read.take_for(access) {
+                Some(connection) => connection,
+                None => Borrowed::from(&self.pool).await?,
+            };
+            let begin =
+                SqlTransaction::begin(connection, writer, &self.site, access, &self.dropped_read);
             let begun = promptly(&self.pool, access.tokens.len(), begin).await;
             self.mender.review(&self.site, begun).map_err(explain::<DB>)
         };
@@ -250,10 +256,6 @@ impl<DB: Dialect> Storage<DB> for SqlStorage<DB> {
         let floor = self.number(&floor).await?;
         let name = name.and_then(|name| String::from_utf8(name).ok()?.parse().ok());
         Ok(if floor > number { (None, floor) } else { (name, number) })
-    }
-
-    fn scans_for_highest(&self) -> bool {
-        true
     }
 
     async fn prune(&self, namespace: &Namespace, horizon: i64) -> Result<u64> {

@@ -1,6 +1,11 @@
 //! The life of a guarded SQL transaction or read, and its clean-up from any state.
 
+use std::sync::{Arc, Weak};
+
 use async_trait::async_trait;
+use futures_util::FutureExt;
+use lock_core::GrantId;
+use parking_lot::Mutex;
 use sqlx::Connection;
 use sqlx_core::transaction::TransactionManager;
 use tokio::runtime::Handle;
@@ -31,7 +36,38 @@ struct Active<DB: Dialect> {
     runtime: Handle,
     /// Who to tell what a rollback in the background has found.
     watcher: Option<oneshot::Sender<Error>>,
+    /// Where a read that is dropped offers its connection, and the first of its grants.
+    offer: Option<(Arc<DroppedRead<DB>>, GrantId)>,
     _writer: Option<OwnedMutexGuard<()>>,
+}
+
+/// The read that was dropped last, until the task that is to roll it back has started.
+///
+/// A transaction mostly follows its read at once. On that connection it saves a round trip and a
+/// turn in the pool's queue. It assumes nothing of the read, and checks the server and fences anew.
+pub(super) struct DroppedRead<DB: Dialect>(Mutex<Weak<Mutex<Option<Active<DB>>>>>);
+
+impl<DB: Dialect> DroppedRead<DB> {
+    pub fn new() -> Arc<Self> {
+        Arc::new(Self(Mutex::default()))
+    }
+
+    /// Its connection, unless that is still in a statement or a savepoint.
+    ///
+    /// It has to be the same holder's, since the pool's hooks may have set it up for that one. And a
+    /// read gets none, or a loop of them would never give the connection back.
+    pub fn take_for(&self, access: Access<'_>) -> Option<Borrowed<DB>> {
+        let grant = access.tokens.first().filter(|_| !access.read_only)?.grant();
+        let will_do = |read: &mut Active<DB>| {
+            read.offer.as_ref().is_some_and(|offer| offer.1 == grant)
+                && DB::TransactionManager::get_transaction_depth(read.connection.get()) == 1
+                && matches!(read.connection.get_mut().flush().now_or_never(), Some(Ok(())))
+        };
+        let dropped = self.0.lock().upgrade()?;
+        let mut connection = dropped.lock().take_if(will_do)?.connection;
+        connection.abandoned = None;
+        Some(connection)
+    }
 }
 
 impl<DB: Dialect> SqlTransaction<DB> {
@@ -40,6 +76,7 @@ impl<DB: Dialect> SqlTransaction<DB> {
         writer: Option<OwnedMutexGuard<()>>,
         site: &DB::Site,
         access: Access<'_>,
+        dropped_read: &Arc<DroppedRead<DB>>,
     ) -> Result<Option<Box<dyn Open<DB>>>> {
         let tag = Tag::random();
         connection.work = Work::Uncommitted(tag);
@@ -51,11 +88,17 @@ impl<DB: Dialect> SqlTransaction<DB> {
             runtime,
             ended_by_driver: false,
             watcher: None,
+            offer: None,
             _writer: writer,
         })));
         let Active { connection, guard, .. } = tx.active();
         match DB::enter(connection.get_mut(), guard, access).await {
-            Ok(true) => Ok(Some(tx)),
+            Ok(true) => {
+                let first =
+                    access.tokens.first().filter(|_| access.read_only && DB::ENTERS_FROM_READ);
+                tx.active().offer = first.map(|token| (dropped_read.clone(), token.grant()));
+                Ok(Some(tx))
+            }
             Ok(false) => tx.end().await.map(|_| None),
             Err(error) => {
                 // Closed, so that the pool replaces it with a connection to wherever the URL leads.
@@ -156,7 +199,13 @@ impl<DB: Dialect> Drop for SqlTransaction<DB> {
     fn drop(&mut self) {
         let Some(mut active) = self.0.take() else { return };
         active.connection.abandoned = Some(Instant::now());
-        active.runtime.clone().spawn(async move {
+        let (runtime, offer) = (active.runtime.clone(), active.offer.clone());
+        let dropped = Arc::new(Mutex::new(Some(active)));
+        if let Some((latest, _)) = offer {
+            *latest.0.lock() = Arc::downgrade(&dropped);
+        }
+        runtime.spawn(async move {
+            let Some(mut active) = dropped.lock().take() else { return };
             let watcher = active.watcher.take();
             let rollback = async {
                 // It costs no round trip, and shows a connection that was lost under a read.

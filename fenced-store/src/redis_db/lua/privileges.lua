@@ -3,7 +3,8 @@
 
 local needed = {
   { 'HGET', FENCES, 0 }, { 'HMGET', FENCES, 0 }, { 'HSET', FENCES, 0, 0 }, { 'HDEL', FENCES, 0 },
-  { 'HSCAN', FENCES, 0 }, { 'HEXISTS', FENCES, 0 }, { 'TYPE', FENCES }, ARGV[1] == '1' and { 'WAIT', 0, 0 } or nil,
+  { 'HSCAN', FENCES, 0 }, { 'HEXISTS', FENCES, 0 }, { 'HLEN', FENCES }, { 'TYPE', FENCES },
+  ARGV[1] == '1' and { 'WAIT', 0, 0 } or nil,
 }
 local missing = {}
 for _, command in ipairs(needed) do

@@ -52,7 +52,12 @@ impl Guard {
                 access.isolation.map_or("", level),
             ),
         };
-        match begin(connection, sql).await {
+        let begun = match PgTransactionManager::get_transaction_depth(connection) {
+            0 => begin(connection, sql).await,
+            // It takes the place of a read, in sqlx's count too.
+            _ => Postgres::run(connection, format!("ROLLBACK; {sql}")).await.map(drop),
+        };
+        match begun {
             Err(error) if code(&error) == Some(STALE) => Ok(false),
             begun => begun.map(|()| true),
         }

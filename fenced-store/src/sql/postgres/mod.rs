@@ -34,6 +34,7 @@ impl Database for Postgres {
 
 impl Dialect for Postgres {
     const VERSIONS: Versions = Versions { tables: 2, routines: 6 };
+    const ENTERS_FROM_READ: bool = true;
     const INCARNATION: Option<&'static str> = Some("current_setting('fenced.incarnation')");
     /// If the planner saw a number above the rows that it expects, it would sort all that are left.
     const PAGE: &'static str = "(SELECT 20000)";
