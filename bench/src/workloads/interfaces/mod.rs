@@ -6,7 +6,7 @@ mod protected;
 mod repair;
 
 use anyhow::Result;
-use fenced_tests::servers::Kind::{self, Etcd, MySql, Postgres, Redis, Sqlite};
+use fenced_tests::servers::Kind::{self, Etcd, MySql, Postgres, Redis, Sqlite, ZooKeeper};
 
 use self::calls::Way;
 use self::repair::Chore;
@@ -53,11 +53,13 @@ pub fn rows() -> Vec<Plan> {
 pub fn slow_rows(goal: Goal) -> Vec<Plan> {
     let mut rows = Vec::new();
     for (name, chore, servers) in [
-        ("growth-list", Chore::List, [Redis, Postgres, Sqlite]),
-        ("growth-recover", Chore::Recover, [Postgres, MySql, Sqlite]),
-        ("growth-prune", Chore::Prune, [Postgres, MySql, Sqlite]),
+        ("growth-list", Chore::List, &[Etcd, ZooKeeper, Redis, Postgres, MySql, Sqlite][..]),
+        ("growth-recover", Chore::Recover, &[Postgres, MySql, Sqlite]),
+        ("growth-prune", Chore::Prune, &[Postgres, MySql, Sqlite]),
     ] {
-        rows.extend(servers.map(|server| (name, server, Some(goal), Interface::Repair(chore))));
+        rows.extend(
+            servers.iter().map(|&server| (name, server, Some(goal), Interface::Repair(chore))),
+        );
     }
     rows
 }

@@ -31,15 +31,22 @@ pub async fn growth(rig: &mut Rig, server: Kind, chore: Chore) -> Result<Outcome
 }
 
 async fn list(rig: &mut Rig, backend: Kind, names: u32) -> Result<f64> {
-    let locks = Locks::connect(rig.place(backend).await?.link.to_string()).await?;
-    let (all, mut held) = (Vec::from_iter(0..names), Vec::new());
-    for some in all.chunks(Name::MAX_PER_CALL) {
-        held.push(locks.lock_all(some.iter().map(|id| format!("item/{id}"))).await?);
+    let url = rig.place(backend).await?.link.to_string();
+    let (all, mut clients, mut held) = (Vec::from_iter(0..names), Vec::new(), Vec::new());
+    // One ZooKeeper client cannot hold them all.
+    for share in all.chunks(100_000) {
+        let locks = Locks::connect(&url).await?;
+        for some in share.chunks(Name::MAX_PER_CALL) {
+            held.push(locks.lock_all(some.iter().map(|id| format!("item/{id}"))).await?);
+        }
+        clients.push(locks);
     }
     let began = Instant::now();
-    let listed = locks.admin().list("").await.map(|found| found.len());
+    let listed = clients[0].admin().list("").await.map(|found| found.len());
     let seconds = began.elapsed().as_secs_f64();
-    locks.close().await;
+    for locks in clients {
+        locks.close().await;
+    }
     ensure!(listed? == all.len(), "some names were not listed");
     Ok(seconds)
 }

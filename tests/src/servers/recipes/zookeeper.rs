@@ -92,7 +92,7 @@ impl Recipe for ZooKeeper {
         // Without this, a killed JVM leaves a file in the system's temporary directory.
         command.arg("-XX:-UsePerfData");
         if server.options.benchmark {
-            command.arg("-Xmx1g");
+            command.arg("-Xmx3g");
         } else {
             command.args(["-Xmx192m", "-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1"]);
             command.arg("-Dzookeeper.preAllocSize=1024");
