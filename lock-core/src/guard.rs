@@ -96,10 +96,15 @@ impl GuardSet {
     }
 
     /// Releases every lock; see [`Guard::release`].
-    pub async fn release(self) -> Result<()> {
-        // An owner's other guards may share a grant, which then stays.
-        let unshared = self.grants.into_iter().filter_map(Arc::into_inner);
-        join_all(unshared.map(Grant::release)).await.into_iter().collect()
+    pub async fn release(mut self) -> Result<()> {
+        let given_up = Grant::give_up(std::mem::take(&mut self.grants));
+        join_all(given_up.into_iter().map(Grant::release)).await.into_iter().collect()
+    }
+}
+
+impl Drop for GuardSet {
+    fn drop(&mut self) {
+        Grant::give_up(std::mem::take(&mut self.grants));
     }
 }
 

@@ -6,7 +6,7 @@ use std::time::Duration;
 use tracing::Instrument;
 
 use super::grant::Grant;
-use super::owned::OwnedEntry;
+use super::owned::{OwnedEntry, OwnedSet};
 use super::request::silent;
 use super::session::Session;
 use super::settings::CallOptions;
@@ -170,14 +170,19 @@ impl Call<'_, '_> {
     /// Takes every name on one lease. `None` means that a call that does not wait was refused.
     async fn take_all(&mut self) -> Result<Option<Vec<Won>>> {
         let session = self.client.session().await?;
-        let won = match self.wait {
-            Wait::No => self.try_for_all(&session).await?,
-            _ => self.queue_for_all(&session).await?,
+        let mut set = OwnedSet { session: &session, entries: Vec::new() };
+        set.entries.resize_with(self.names.len(), || None);
+        let numbers = match self.wait {
+            Wait::No => self.try_for_all(&session, &mut set.entries).await?,
+            _ => self.queue_for_all(&session, &mut set.entries).await?,
         };
-        if won.len() < self.names.len() {
+        if numbers.len() < self.names.len() {
             return Ok(None);
         }
-        if won.iter().all(|(owned, _)| owned.is_held()) { Ok(Some(won)) } else { Err(lapsed()) }
+        if !set.entries.iter().flatten().all(OwnedEntry::is_held) {
+            return Err(lapsed());
+        }
+        Ok(Some(set.entries.drain(..).flatten().zip(numbers).collect()))
     }
 
     /// Joins every queue at once, and takes the grants in order.
@@ -185,18 +190,17 @@ impl Call<'_, '_> {
     /// A has "a" and waits for "b", while B has "b" and waits for "a". That ends because B leaves
     /// the queues past the name that it waits for. It does so only after a while, since the usual
     /// reason to wait is one holder of the whole set, who then hands it over in one exchange.
-    async fn queue_for_all(&mut self, session: &Arc<Session>) -> Result<Vec<Won>> {
-        let names = self.names;
-        let mut entries: Vec<Option<OwnedEntry>> = names.iter().map(|_| None).collect();
-        let (mut won, mut has_waited) = (Vec::with_capacity(names.len()), false);
-        for at in 0..names.len() {
+    async fn queue_for_all(
+        &mut self,
+        session: &Arc<Session>,
+        entries: &mut [Option<OwnedEntry>],
+    ) -> Result<Vec<i64>> {
+        let (mut numbers, mut has_waited) = (Vec::with_capacity(entries.len()), false);
+        for at in 0..entries.len() {
             if entries[at].is_none() {
-                for (entry, name) in entries.iter_mut().zip(names).skip(at) {
-                    entry.get_or_insert_with(|| self.create(session, name, Action::Join));
-                }
+                self.create(session, entries, Action::Join);
             }
-            let (own, later) = entries[at..].split_first_mut().ok_or_else(lapsed)?;
-            let own = own.take().ok_or_else(lapsed)?;
+            let [Some(own), later @ ..] = &mut entries[at..] else { return Err(lapsed()) };
             let mut number = None;
             if !later.is_empty() {
                 own.entry.until(|state| !matches!(state, State::Unsent | State::Sent)).await;
@@ -204,30 +208,33 @@ impl Call<'_, '_> {
                     // These were free, so they are likely to be free later.
                     later.iter_mut().for_each(|it| drop(it.take_if(|it| it.is_held())));
                 }
-                number = session.runtime.timeout(OUT_OF_ORDER, self.wait_for(&own, later)).await;
+                number = session.runtime.timeout(OUT_OF_ORDER, self.wait_for(own, later)).await;
             }
             let number = match number {
                 Some(number) => number,
                 None => {
                     later.fill_with(|| None);
-                    self.wait_for(&own, &[]).await
+                    self.wait_for(own, &[]).await
                 }
             };
-            won.push((own, number?.ok_or_else(lapsed)?));
+            numbers.push(number?.ok_or_else(lapsed)?);
         }
-        Ok(won)
+        Ok(numbers)
     }
 
-    /// Tries all the names together, and returns those before the first refusal.
-    async fn try_for_all(&mut self, session: &Arc<Session>) -> Result<Vec<Won>> {
-        let tries: Vec<_> =
-            self.names.iter().map(|name| self.create(session, name, Action::Try)).collect();
-        let mut won = Vec::with_capacity(tries.len());
-        for owned in tries {
-            let Some(number) = self.wait_for(&owned, &[]).await? else { break };
-            won.push((owned, number));
+    /// Tries all the names together, and returns the numbers of those before the first refusal.
+    async fn try_for_all(
+        &mut self,
+        session: &Arc<Session>,
+        entries: &mut [Option<OwnedEntry>],
+    ) -> Result<Vec<i64>> {
+        self.create(session, entries, Action::Try);
+        let mut numbers = Vec::with_capacity(entries.len());
+        for owned in entries.iter().flatten() {
+            let Some(number) = self.wait_for(owned, &[]).await? else { break };
+            numbers.push(number);
         }
-        Ok(won)
+        Ok(numbers)
     }
 
     fn note_contention(&mut self) {
@@ -235,8 +242,14 @@ impl Call<'_, '_> {
         self.on_wait.0.take().into_iter().for_each(|call| call());
     }
 
-    fn create(&self, session: &Arc<Session>, name: &Name, action: Action) -> OwnedEntry {
-        OwnedEntry::new(session, name, action, self.options.label.clone())
+    /// Makes the entries that are missing.
+    fn create(&self, session: &Arc<Session>, entries: &mut [Option<OwnedEntry>], action: Action) {
+        let new = |name| OwnedEntry::new(session, name, action, self.options.label.clone());
+        session.together(entries.len(), || {
+            for (entry, name) in entries.iter_mut().zip(self.names) {
+                entry.get_or_insert_with(|| new(name));
+            }
+        });
     }
 
     /// Waits for an entry to be granted. `None` means that the server does not have it.

@@ -87,6 +87,16 @@ impl Grant {
         Some(self.max_hold).filter(|max_hold| *max_hold != Duration::MAX)
     }
 
+    /// Gives up those of `grants` that no other guard shares, all in one exchange, and returns them.
+    pub fn give_up(grants: Vec<Arc<Self>>) -> Vec<Self> {
+        let unshared: Vec<_> = grants.into_iter().filter_map(Arc::into_inner).collect();
+        if let [first, _, ..] = &unshared[..] {
+            let abandon = || unshared.iter().for_each(|grant| grant.owned.abandon());
+            first.owned.session.together(unshared.len(), abandon);
+        }
+        unshared
+    }
+
     pub async fn release(self) -> Result<()> {
         let OwnedEntry { session, entry } = &self.owned;
         self.owned.abandon();

@@ -42,3 +42,15 @@ impl Drop for OwnedEntry {
         }
     }
 }
+
+/// One call's entries, by the place of their names. Dropping it gives them up together.
+pub(super) struct OwnedSet<'a> {
+    pub session: &'a Session,
+    pub entries: Vec<Option<OwnedEntry>>,
+}
+
+impl Drop for OwnedSet<'_> {
+    fn drop(&mut self) {
+        self.session.together(self.entries.len(), || self.entries.clear());
+    }
+}

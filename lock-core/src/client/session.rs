@@ -73,6 +73,21 @@ impl Session {
         self.work.notify_one();
     }
 
+    /// Makes a change to `count` entries, whose ops then leave together and not as they come.
+    pub(super) fn together<T>(&self, count: usize, change: impl FnOnce() -> T) -> T {
+        struct Assembling<'a>(&'a Session);
+        impl Drop for Assembling<'_> {
+            fn drop(&mut self) {
+                self.0.update(|table| table.assembling -= 1);
+            }
+        }
+        let _assembling = (count > 1).then(|| {
+            self.table.lock().assembling += 1;
+            Assembling(self)
+        });
+        change()
+    }
+
     pub(super) fn validity(&self) -> Validity {
         *self.validity.lock()
     }

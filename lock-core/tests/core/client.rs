@@ -5,9 +5,13 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
-use lock_core::backend::{Action, Backend, Entry, Lease, LeaseResult, Op, Reply, Scope, Terms};
+use lock_core::backend::{
+    Action, Backend, Entry, Lease, LeaseResult, Limits, Op, Reply, Scope, Terms,
+};
 use lock_core::{Error, ErrorKind, GrantId, Locks, Name, Namespace, Result, Source};
 use parking_lot::Mutex;
+use tokio::sync::Notify;
+use tokio::sync::mpsc::{UnboundedSender, unbounded_channel};
 use tokio::time::{sleep, timeout};
 
 const TTL: Duration = Duration::from_secs(30);
@@ -20,6 +24,8 @@ struct Scripted {
     script: Arc<Script>,
     terms: Arc<Mutex<Option<Terms>>>,
     renewals_left: Arc<Mutex<std::ops::Range<u32>>>,
+    /// If there is one, it is told each exchange's size, and the answer comes at once.
+    sizes: Option<UnboundedSender<usize>>,
 }
 
 async fn scripted(script: impl Fn(&Op, &Terms) -> Reply + Send + Sync + 'static) -> Result<Locks> {
@@ -32,7 +38,8 @@ async fn scripted_for(
     script: impl Fn(&Op, &Terms) -> Reply + Send + Sync + 'static,
 ) -> Result<Locks> {
     let renewals_left = Arc::new(Mutex::new(0..renewals));
-    let backend = Scripted { script: Arc::new(script), terms: Arc::default(), renewals_left };
+    let backend =
+        Scripted { script: Arc::new(script), terms: Arc::default(), renewals_left, sizes: None };
     Locks::builder().ttl(TTL).connect(backend).await
 }
 
@@ -80,6 +87,9 @@ impl Lease for Scripted {
     fn ttl(&self) -> Duration {
         TTL
     }
+    fn limits(&self) -> Limits {
+        if self.sizes.is_some() { Limits::new(64, 4) } else { Limits::new(1, 1) }
+    }
     async fn renew(&self) -> LeaseResult<()> {
         if self.renewals_left.lock().next().is_none() {
             return Err(Error::unavailable("no route").into());
@@ -90,7 +100,10 @@ impl Lease for Scripted {
     async fn exchange(&self, ops: &[Op]) -> LeaseResult<Vec<Reply>> {
         let Some(terms) = self.terms.lock().clone() else { return Ok(unscripted()?) };
         let replies = ops.iter().map(|op| (self.script)(op, &terms)).collect();
-        sleep(Duration::from_secs(1)).await;
+        match &self.sizes {
+            Some(sizes) => drop(sizes.send(ops.len())),
+            None => sleep(Duration::from_secs(1)).await,
+        }
         Ok(replies)
     }
     async fn entries(&self) -> LeaseResult<Vec<(Name, GrantId)>> {
@@ -289,5 +302,45 @@ async fn a_listing_is_ended_by_silence_and_not_by_its_length() -> Result<()> {
     let locks = scripted(|_, _| Reply::Absent).await?;
     assert!(locks.admin().list(&"7".repeat(100)).await?.is_empty());
     assert_eq!(locks.admin().list("7797").await.unwrap_err().kind(), ErrorKind::Unavailable);
+    Ok(())
+}
+
+/// An observer would otherwise see a writer's seats without the part that shows whose they are.
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+async fn a_set_comes_and_goes_in_one_exchange_while_another_thread_sends() -> Result<()> {
+    let waits = Arc::new(Notify::new());
+    let queued = waits.clone();
+    let script = Arc::new(move |op: &Op, _: &Terms| match op.action {
+        Action::Release => Reply::Absent,
+        _ if op.name.as_str() == "taken" => {
+            queued.notify_one();
+            Reply::Waiting { recheck: TTL }
+        }
+        _ => Reply::Granted(7),
+    });
+    let (sizes, mut sent) = unbounded_channel();
+    let renewals_left = Arc::new(Mutex::new(0..u32::MAX));
+    let backend = Scripted { script, terms: Arc::default(), renewals_left, sizes: Some(sizes) };
+    let locks = Locks::builder().ttl(TTL).connect(backend).await?;
+    let names = || (0..64).map(|index| index.to_string());
+    let mut came_and_went = async || {
+        assert_eq!((sent.recv().await, sent.recv().await), (Some(64), Some(64)));
+        // Behind the releases, so that the next set finds none in flight.
+        locks.lock("1").await?.release().await?;
+        assert_eq!((sent.recv().await, sent.recv().await), (Some(1), Some(1)));
+        Ok::<_, Error>(())
+    };
+    for _ in 0..50 {
+        locks.lock_all(names()).await?.release().await?;
+        came_and_went().await?;
+        drop(locks.try_lock_all(names()).await?);
+        came_and_went().await?;
+        let blocked = names().skip(1).chain(["taken".into()]);
+        tokio::select! {
+            _ = locks.lock_all(blocked) => panic!("it did not wait"),
+            () = waits.notified() => {}
+        }
+        came_and_went().await?;
+    }
     Ok(())
 }

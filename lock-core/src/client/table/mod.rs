@@ -33,6 +33,8 @@ pub(super) struct Table {
     /// How many ops the server has carried out.
     answers: u64,
     ended: bool,
+    /// How many callers are half way through a set. No op leaves meanwhile.
+    pub assembling: usize,
 }
 
 struct Tracked {
@@ -97,6 +99,7 @@ impl Table {
     pub fn take(&mut self, most: usize) -> Vec<Op> {
         let mut ops = Vec::with_capacity(most.min(self.outbox.ready()));
         while ops.len() < most
+            && self.assembling == 0
             && let Some(name) = self.outbox.pop_name()
         {
             ops.extend(self.next_op(name));
