@@ -13,6 +13,7 @@ macro_rules! cases {
 mod binary_log;
 mod commits;
 mod conformance;
+mod copying;
 mod defaults;
 mod drivers;
 mod dumps;
@@ -54,6 +55,7 @@ fn main() -> ExitCode {
     let mut suite = Suite::new();
     processes::register(&mut suite);
     binary_log::register(&mut suite);
+    copying::register(&mut suite);
     register::<Sqlite>(&mut suite);
     register::<Postgres>(&mut suite);
     register::<MySql>(&mut suite);

@@ -87,8 +87,8 @@ async fn a_read_adds_one_round_trip<DB: Sql>(place: Place<DB>) -> Result<()> {
     let middle = requests().await?;
     get::<DB>(&mut *claim.read().await?, "a").await?;
     let (plain, guarded) = (middle - start, requests().await? - middle);
-    // On MySQL the read's end cannot share the pool's ping. No caller waits for either.
-    let background = if DB::KIND == Kind::MySql { 2 } else { 0 };
+    // The read's end cannot share the pool's ping. No caller waits for either.
+    let background = if DB::KIND == Kind::MySql { 2 } else { 1 };
     ensure!(guarded <= plain + 1 + background, "{guarded} round trips, against {plain}");
     Ok(())
 }

@@ -8,19 +8,24 @@
 //! Behind a pooler the second cannot be set, and what is left is to notice. For that the guard's
 //! transaction is `DEFERRABLE`, which has no effect on one that may write. It is the one property
 //! that can still be read, through `ROLLBACK AND CHAIN`, after a transaction has failed.
+//!
+//! sqlx does not count the reply to a `COPY`, so after one that was dropped it can give each statement
+//! the answer to the one before. Whatever follows the caller's SQL therefore asks for an echo.
 
 use futures_util::{FutureExt, StreamExt};
 use sqlx::postgres::{PgSeverity, PgTransactionManager};
-use sqlx::{Connection, Executor, PgConnection, Postgres, SqlSafeStr};
+use sqlx::{
+    AssertSqlSafe, Connection, Either, Executor, PgConnection, Postgres, Row as _, SqlSafeStr,
+};
 use sqlx_core::transaction::TransactionManager;
 
 use super::{arrays, begin, code, reported};
-use crate::sql::dialect::{Dialect, Ending, level};
+use crate::sql::dialect::{Dialect, Ending, Row, level};
 use crate::sql::errors::{ENDED_EARLY, unguarded, unknown_outcome};
 use crate::sql::pool::Tag;
 use crate::sql::rows::{ending, number_in, select_number};
 use crate::storage::Access;
-use crate::{Error, Result};
+use crate::{Error, ErrorKind, Result};
 
 const STALE: &str = "FN001";
 const NO_TRANSACTION: &str = "25P01";
@@ -55,7 +60,7 @@ impl Guard {
         let begun = match PgTransactionManager::get_transaction_depth(connection) {
             0 => begin(connection, sql).await,
             // It takes the place of a read, in sqlx's count too.
-            _ => Postgres::run(connection, format!("ROLLBACK; {sql}")).await.map(drop),
+            _ => run_with_echo(connection, &format!("ROLLBACK; {sql}")).await.map(drop),
         };
         match begun {
             Err(error) if code(&error) == Some(STALE) => Ok(false),
@@ -70,13 +75,21 @@ impl Guard {
         // The COMMIT of a failed transaction reports success, but MOVE fails in it, and in any
         // other than the one that entered. AND CHAIN leaves an empty transaction for the ROLLBACK
         // that sqlx is owed, which would otherwise draw a warning.
-        let sql = "SET LOCAL fenced.committing = on; MOVE fenced_guard; CLOSE fenced_guard; \
-                   COMMIT AND CHAIN";
-        let (mut results, mut answered) = (connection.fetch_many(sqlx::raw_sql(sql)), 0);
+        let echo = Tag::random().to_string();
+        let sql = format!(
+            "SELECT {echo}, pg_catalog.set_config('fenced.committing', 'on', true); \
+             MOVE fenced_guard; CLOSE fenced_guard; COMMIT AND CHAIN"
+        );
+        let mut results = connection.fetch_many(sqlx::raw_sql(AssertSqlSafe(sql)));
+        let (mut answered, mut is_echoed) = (0, false);
         let error = loop {
             match results.next().await {
-                None => return Ok(()),
-                Some(Ok(_)) => answered += 1,
+                None if is_echoed => return Ok(()),
+                None => return Err(unknown_outcome(out_of_step())),
+                Some(Ok(Either::Left(_))) => answered += 1,
+                Some(Ok(Either::Right(row))) => {
+                    is_echoed = row.try_get_unchecked(0).is_ok_and(|it: &str| it == echo);
+                }
                 Some(Err(error)) => break error,
             }
         };
@@ -94,16 +107,17 @@ impl Guard {
             // The server answers in order, so it had ended the session before it reached the COMMIT.
             ("57P01" | "25P03", _) if !closed => error.into(),
             // A pooler reports a lost server in class 08, whatever became of the commit.
-            (code, PgSeverity::Error) if !code.starts_with("08") => error.into(),
+            (code, PgSeverity::Error) if is_echoed && !code.starts_with("08") => error.into(),
             _ => unknown_outcome(error),
         })
     }
 
     pub async fn rollback(&self, connection: &mut PgConnection) -> Result<Ending> {
-        if self.read_only {
-            return Ok(Ending::Intact);
-        }
         let counted = PgTransactionManager::get_transaction_depth(connection) > 0;
+        if self.read_only {
+            let sql = if counted { "ROLLBACK; BEGIN" } else { "ROLLBACK" };
+            return run_with_echo(connection, sql).await.map(|_| Ending::Intact);
+        }
         let state = select_number(&format!(
             "{UNSEAL} + 4 * current_setting('transaction_deferrable')::boolean::int"
         ));
@@ -111,11 +125,11 @@ impl Guard {
         let mut stand_in = if counted { "" } else { "BEGIN NOT DEFERRABLE;" };
         let state = loop {
             let sql = format!("{stand_in} ROLLBACK AND CHAIN; {state}; COMMIT {chain}");
-            match Postgres::run(connection, sql).await {
+            match run_with_echo(connection, &sql).await {
                 Err(error) if code(&error) == Some(NO_TRANSACTION) && stand_in.is_empty() => {
                     stand_in = "BEGIN NOT DEFERRABLE;";
                 }
-                rows => break number_in(rows?.0),
+                rows => break number_in(rows?),
             }
         };
         Ok(match state {
@@ -124,6 +138,21 @@ impl Guard {
             _ => Ending::Intact,
         })
     }
+}
+
+async fn run_with_echo(connection: &mut PgConnection, sql: &str) -> Result<Vec<Row>> {
+    let echo = Tag::random().to_string();
+    let (mut rows, _) =
+        Postgres::run(connection, format!("{sql}; {}", select_number(&echo))).await?;
+    rows.pop().filter(|last| last.1.to_string() == echo).map(|_| rows).ok_or_else(out_of_step)
+}
+
+fn out_of_step() -> Error {
+    Error::new(
+        ErrorKind::Other,
+        "the connection gave the answer to an earlier statement, as it does after a COPY that was \
+         dropped before its end",
+    )
 }
 
 /// Checks the fences, and then forbids a plain `COMMIT`, and in a read any write.
