@@ -16,7 +16,6 @@ use super::LocksAdmin;
 use super::status::granted;
 use crate::backend::{Entry, Scope};
 use crate::client::Client;
-use crate::recipes::part::MARK;
 use crate::timeouts::MAX_OUTAGE_BACK_OFF;
 use crate::{ErrorKind, GrantId, Name, Result};
 
@@ -115,10 +114,9 @@ enum Told {
 impl Follower<'_> {
     async fn listen(&self) -> Infallible {
         let (Watched::Election(name) | Watched::Name(name)) = &self.watched;
-        let parts = format!("{name}{MARK}");
         let scopes = match self.watched {
             Watched::Election(_) => &[Scope::Name(name)][..],
-            Watched::Name(_) => &[Scope::Name(name), Scope::Prefix(&parts)],
+            Watched::Name(_) => &[Scope::Name(name), Scope::Parts(name)],
         };
         let changed = || {
             self.has_news.store(true, Relaxed);

@@ -15,7 +15,6 @@ pub use self::finding::{Finding, Severity};
 pub use self::status::{Holding, Status};
 use crate::backend::{Entry, Scope, until_silent};
 use crate::client::Client;
-use crate::recipes::part::MARK;
 use crate::timeouts::CALL_TIMEOUT;
 use crate::{Error, Kind, Name, Result, Token};
 
@@ -46,7 +45,6 @@ impl LocksAdmin<'_> {
     /// The state of one name. If it is in use as several kinds, that of the first.
     pub async fn status(self, name: impl AsRef<str>) -> Result<Status> {
         let name = Name::picked(name.as_ref())?;
-        // Some servers have to go through all their names to find a recipe's parts.
         let mut found = Status::of_all(&self.inspect(Scope::Name(&name)).await?);
         if found.is_empty() {
             found = Status::of_all(&self.inspect_parts(&name).await?);
@@ -167,9 +165,9 @@ impl LocksAdmin<'_> {
     }
 
     /// The entries of the semaphore and the read-write lock of this name.
-    pub(crate) async fn inspect_parts(self, name: &str) -> Result<Vec<Entry>> {
-        let mut entries = self.inspect(Scope::Prefix(&format!("{name}{MARK}"))).await?;
-        entries.retain(|entry| entry.name.base() == name);
+    pub(crate) async fn inspect_parts(self, name: &Name) -> Result<Vec<Entry>> {
+        let mut entries = self.inspect(Scope::Parts(name)).await?;
+        entries.retain(|entry| Scope::Parts(name).covers(&entry.name));
         Ok(entries)
     }
 

@@ -5,6 +5,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::{Notifier, Tasks};
+use crate::recipes::part::Part;
 use crate::{Error, GrantId, Name};
 
 /// What a client asks of a new lease.
@@ -177,6 +178,9 @@ pub enum Scope<'a> {
     Name(&'a Name),
     /// All that start with these bytes. The empty prefix covers the namespace.
     Prefix(&'a str),
+    /// The parts of the semaphore and the read-write lock of this name. An answer may also have
+    /// other names that start with it.
+    Parts(&'a Name),
 }
 
 impl Scope<'_> {
@@ -185,6 +189,7 @@ impl Scope<'_> {
         match self {
             Self::Name(only) => *only == name,
             Self::Prefix(prefix) => name.starts_with(prefix),
+            Self::Parts(base) => Part::split(name).is_some_and(|(of, _)| of == base.as_str()),
         }
     }
 }

@@ -129,7 +129,7 @@ impl Line {
     }
 
     async fn look(&self) -> Result<Look> {
-        let mut entries = self.locks.admin().inspect_parts(self.name.base()).await?;
+        let mut entries = self.locks.admin().inspect_parts(&Name::new(self.name.base())?).await?;
         entries.retain(|entry| entry.name.kind() == self.name.kind());
         let callers = entries.iter().filter(|entry| entry.name == self.name).count();
         Ok(Look { taken: entries.into_iter().map(|entry| entry.name).collect(), callers })

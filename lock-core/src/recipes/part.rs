@@ -97,6 +97,14 @@ impl Part {
         })
     }
 
+    /// The names of all the parts that `base` can have. A server that keeps its names in no order
+    /// is asked for each, or it would have to go through the namespace.
+    #[cfg(any(feature = "redis", feature = "zookeeper"))]
+    pub fn all(base: &Name) -> Vec<Name> {
+        let lines = [Self::PermitLine, Self::RwLine].into_iter();
+        lines.filter_map(|line| line.name(base).ok()).chain(base.parts()).collect()
+    }
+
     pub fn kind(self) -> Kind {
         match self {
             Self::PermitLine | Self::Permit(_) => Kind::Semaphore,

@@ -39,6 +39,8 @@ pub struct Traffic {
     pub requests: u64,
     /// The bytes in those writes.
     pub request_bytes: u64,
+    /// Bytes that reached the clients.
+    pub reply_bytes: u64,
     /// Bytes that were discarded, in either direction.
     pub lost_bytes: u64,
     /// Bytes that were held back, delivered since or not.

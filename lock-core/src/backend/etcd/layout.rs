@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use super::mirror::Change;
 use crate::backend::{Entry, Scope};
+use crate::recipes::part::MARK;
 use crate::{Error, GrantId, Holder, Name, Namespace, Result};
 
 const FORMAT: u32 = 1;
@@ -53,6 +54,7 @@ impl Layout {
         match scope {
             Scope::Name(name) => self.queue(name),
             Scope::Prefix(prefix) => format!("{}{prefix}", self.locks),
+            Scope::Parts(base) => format!("{}{base}{MARK}", self.locks),
         }
     }
 

@@ -33,6 +33,7 @@ use self::scripts::{INSPECT, Keys, NO_LEASE, POSITION, RAISE, REMOVE};
 use self::settings::Settings;
 use self::topology::Topology;
 use super::{Backend, Entry, Holder, Lease, Scope, Terms};
+use crate::recipes::part::Part;
 use crate::{Finding, GrantId, Name, Namespace, Result, Source, Url};
 
 pub(crate) fn from_url(url: &Url, namespace: &Namespace) -> Result<Arc<dyn Backend>> {
@@ -76,16 +77,21 @@ impl Backend for Redis {
     }
 
     async fn inspect(&self, scope: Scope<'_>) -> Result<Vec<Entry>> {
-        let scope = match scope {
-            Scope::Name(name) => ("name", name.as_str()),
-            Scope::Prefix(prefix) => ("prefix", prefix),
+        let (prefix, names) = match scope {
+            Scope::Name(name) => ("", vec![name.clone()]),
+            Scope::Prefix(prefix) => (prefix, Vec::new()),
+            Scope::Parts(base) => match Part::all(base) {
+                none if none.is_empty() => return Ok(Vec::new()),
+                parts => ("", parts),
+            },
         };
+        let names: Vec<_> = names.iter().map(Name::as_str).collect();
         // A scan may return a name twice, and then the later queue replaces the earlier.
         let mut queues = BTreeMap::new();
         let mut cursor = 0;
         loop {
             let (next, page): (u64, String) =
-                self.admin.read(&INSPECT, (NO_LEASE, cursor, scope)).await?;
+                self.admin.read(&INSPECT, (NO_LEASE, cursor, prefix, &names)).await?;
             let fields: Vec<_> = page.split('\0').collect();
             for rows in fields.as_chunks::<5>().0.chunk_by(|[one, ..], [other, ..]| one == other) {
                 let queue = rows.iter().map(entry).collect::<Result<Vec<_>>>()?;

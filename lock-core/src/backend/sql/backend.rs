@@ -41,16 +41,17 @@ impl<D: Driver> Backend for Arc<Database<D>> {
     async fn inspect(&self, scope: Scope<'_>) -> Result<Vec<Entry>> {
         // No name contains either byte.
         let (from, past) = match scope {
-            Scope::Name(name) => (name.as_bytes(), 0x00),
-            Scope::Prefix(prefix) => (prefix.as_bytes(), 0xff),
+            Scope::Name(name) => (name.to_string(), 0x00),
+            Scope::Prefix(prefix) => (prefix.to_owned(), 0xff),
+            Scope::Parts(base) => (format!("{base}{MARK}"), 0xff),
         };
-        let until = [from, &[past]].concat();
+        let until = [from.as_bytes(), &[past]].concat();
         self.connections.ready().await?;
         let label = if self.connections.has_labels() { labels::OF_ENTRY } else { "NULL" };
         let inspect = format!(include_str!("shared/inspect.sql"), label = label);
         // One name, and the parts of one recipe, are read at one instant.
-        let is_paged = matches!(scope, Scope::Prefix(prefix) if !prefix.ends_with(MARK));
-        let (mut placed, mut from) = (Vec::new(), Some(from.to_vec()));
+        let is_paged = matches!(scope, Scope::Prefix(_));
+        let (mut placed, mut from) = (Vec::new(), Some(from.into_bytes()));
         while let Some(start) = from {
             from = if is_paged { self.next_page(&start, &until).await? } else { None };
             let end = from.as_ref().unwrap_or(&until);

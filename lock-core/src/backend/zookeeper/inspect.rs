@@ -8,6 +8,7 @@ use super::classify;
 use super::layout::{self, Node};
 use super::session::{self, Session};
 use crate::backend::{Entry, Scope, note_progress};
+use crate::recipes::part::Part;
 use crate::{Error, GrantId, Name, Result};
 
 /// The most paths in one read. Long ones then still fit the megabyte that a server accepts.
@@ -18,6 +19,7 @@ pub(super) async fn entries(session: &Session, scope: Scope<'_>) -> Result<Vec<E
     let mut names = match scope {
         Scope::Name(name) => vec![name.clone()],
         Scope::Prefix(_) => session.names().await?,
+        Scope::Parts(base) => Part::all(base),
     };
     names.retain(|name| scope.covers(name));
 
@@ -38,7 +40,7 @@ pub(super) async fn watch(
 ) -> Result<()> {
     let path = match scope {
         Scope::Name(name) => &session.layout.queue(name),
-        Scope::Prefix(_) => &session.layout.locks,
+        Scope::Prefix(_) | Scope::Parts(_) => &session.layout.locks,
     };
     let watcher = session.client.watch(path, AddWatchMode::PersistentRecursive).await;
     let mut watcher = watcher.map_err(classify)?;

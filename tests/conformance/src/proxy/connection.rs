@@ -134,7 +134,10 @@ impl Connection {
             let losing = matches!(rules.fault, Fault::BlackHole | Fault::LoseReplies);
             match read {
                 Ok(count @ 1..) if losing => self.lose(count, &rules)?,
-                Ok(count @ 1..) => client.write_all(&buffer[..count]).await?,
+                Ok(count @ 1..) => {
+                    self.traffic.send_modify(|traffic| traffic.reply_bytes += count as u64);
+                    client.write_all(&buffer[..count]).await?;
+                }
                 _ if losing => return self.hide_close(&rules).await,
                 closed => return closed.map(drop),
             }
