@@ -227,7 +227,7 @@ impl Connection {
     }
 
     /// A quorum read. It is no transaction, since etcd 3.4 may refuse any at its quota.
-    pub async fn read(&self, key: &str, options: GetOptions) -> Result<GetResponse> {
+    pub async fn read(&self, key: &[u8], options: GetOptions) -> Result<GetResponse> {
         let get = |client: &Client| {
             let mut kv = client.kv_client().max_decoding_message_size(MAX_REPLY);
             let options = options.clone();

@@ -8,14 +8,14 @@ use etcd_client::{
 use super::connection::Connection;
 use super::error::malformed;
 use super::layout::{Issuer, Layout, StoredEntry, decode, encode};
+use super::window::Window;
 use crate::backend::{Scope, note_progress};
 use crate::{GrantId, Name, Result};
 
 /// etcd's default `--max-txn-ops`. A nested transaction gets what its parent leaves of it.
 pub(super) const MAX_TXN_OPS: usize = 128;
 
-/// How many keys one request reads. etcd walks its index to the end of the range for each, so
-/// small pages would cost far more.
+/// How many keys one request reads.
 const PAGE: i64 = 50_000;
 
 pub(super) struct Keyspace {
@@ -36,7 +36,7 @@ impl Keyspace {
     /// Reads the issuer and the current revision. An issuer that is missing has an offset of 0.
     pub async fn issuer(&self) -> Result<(Reading, i64)> {
         let key = self.layout.issuer();
-        let reply = self.connection.read(&key, GetOptions::new()).await?;
+        let reply = self.connection.read(key.as_bytes(), GetOptions::new()).await?;
         let (offset, unchanged) = match reply.kvs().first() {
             Some(stored) => {
                 let Issuer { offset, .. } = decode(stored)?;
@@ -67,19 +67,27 @@ impl Keyspace {
 
     /// The keys in `scope`, all as of one revision.
     pub async fn scan(&self, scope: Scope<'_>, options: GetOptions) -> Result<Vec<KeyValue>> {
-        let mut from = self.layout.scope(scope);
-        // No key contains this byte.
-        let until = [from.as_bytes(), &[0xff]].concat();
-        let (mut options, mut found) = (options.with_range(until).with_limit(PAGE), Vec::new());
+        let mut window = Window::over(self.layout.scope(scope).as_bytes());
+        let (mut options, mut found) = (options.with_limit(PAGE), Vec::new());
         loop {
-            let mut page = self.connection.read(&from, options.clone()).await?;
+            let range = options.clone().with_range(window.until.clone());
+            let mut page = self.connection.read(&window.from, range).await?;
             if found.is_empty() {
                 options = options.with_revision(page.header().map_or(0, |it| it.revision()));
             }
-            found.append(&mut page.take_kvs());
             note_progress();
-            let Some(last) = found.last().filter(|_| page.more()) else { return Ok(found) };
-            from = format!("{}\0", last.key_str().map_err(|_| malformed())?);
+            let is_last = match page.kvs() {
+                [first, .., last] if page.more() => {
+                    window.pass_page(first.key(), last.key());
+                    false
+                }
+                _ if page.more() => return Err(malformed()),
+                _ => !window.pass_range(),
+            };
+            found.append(&mut page.take_kvs());
+            if is_last {
+                return Ok(found);
+            }
         }
     }
 

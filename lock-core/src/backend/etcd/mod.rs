@@ -22,6 +22,7 @@ mod request;
 mod shared;
 mod wanted;
 mod watch;
+mod window;
 
 use std::sync::Arc;
 
