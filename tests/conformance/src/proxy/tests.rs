@@ -66,7 +66,13 @@ async fn assert_reset(client: &mut TcpStream) {
 async fn passes_and_counts_requests() -> Result<()> {
     let rig = Rig::start().await?;
     echo(&mut rig.client(1).await?, 2).await?;
-    let expected = Traffic { connections: 1, requests: 2, request_bytes: 2, ..Traffic::default() };
+    let expected = Traffic {
+        connections: 1,
+        requests: 2,
+        request_bytes: 2,
+        reply_bytes: 2,
+        ..Traffic::default()
+    };
     assert_eq!(rig.proxy.traffic(), expected);
     Ok(())
 }
